@@ -7,6 +7,10 @@ _OUTSIDE_INFLUENCES = ("HF_", "HUGGING", "TRANSFORMERS_", "MODELSCOPE_", "PREFLI
 _CONSOLE_AND_RANK = ("NO_COLOR", "FORCE_COLOR", "LOCAL_RANK", "RANK", "WORLD_SIZE")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-pinned", action="store_true", help="rewrite the files in tests/pinned/outputs")
+
+
 def pytest_configure():
     # A suite started in the background inherits an ignored Ctrl-C, and would hand that on to the processes it tests.
     signal.signal(signal.SIGINT, signal.default_int_handler)

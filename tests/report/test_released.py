@@ -11,6 +11,8 @@ import pytest
 
 import preflight
 from preflight.cli.commands import NAMES, cli, subcommand
+from preflight.cluster.judge import IDS as CLUSTER_IDS
+from preflight.explain import causes_of
 from preflight.job.settings import SETTING_BY_KEY, SETTINGS
 from preflight.job.values import Choice
 from preflight.machine.snapshot import machine_to_json, read_machine
@@ -36,15 +38,28 @@ def lost(old, new, path=""):
     return [] if old == new else [path]
 
 
+def attributes(value, path):
+    """Its public attributes, and those of the records that it holds directly."""
+    for name in (name for name in dir(value) if not name.startswith("_")):
+        yield f"{path}.{name}"
+        held = getattr(value, name)
+        record = held[0] if type(held) is tuple and held else held
+        yield from (f"{path}.{name}.{field}" for field in getattr(record, "_fields", ()))
+
+
+def explain_surface():
+    cause = causes_of("ValueError: Attempting to unscale FP16 gradients.")[0]
+    yield from (f"explain.causes_of({name})" for name in inspect.signature(causes_of).parameters)
+    yield from (f"explain.Cause.{field}" for field in cause._fields)
+
+
 def public_surface():
     """Each promise as one line."""
     parts = {"report": SCHEMA, **SCHEMA["$defs"]}
     commands = {"": cli, **{name: subcommand(name) for name in NAMES}}
+    report = preflight.check(machine=RELEASED[0] / "report.json")
     names = {
-        "python": [
-            *preflight.__all__,
-            *(f"Report.{name}" for name in ("to_dict", "to_markdown") if hasattr(preflight.Report, name)),
-        ],
+        "python": [*preflight.__all__, *attributes(report, "Report"), *explain_surface()],
         "keyword": [*inspect.signature(preflight.check).parameters, *SETTING_BY_KEY],
         "flag": [
             f"{name} {flag}".strip()
@@ -54,7 +69,7 @@ def public_surface():
             if flag.startswith("-")
         ],
         "choice": [f"{one.name} {name}" for one in SETTINGS if isinstance(one.kind, Choice) for name in one.kind.names],
-        "finding": finding_ids(load_matrix()),
+        "finding": [*finding_ids(load_matrix()), *CLUSTER_IDS],
         "key": [f"{name}.{key}" for name, part in parts.items() for key in part["properties"]],
     }
     return {f"{kind} {name}" for kind, listed in names.items() for name in listed}
@@ -62,7 +77,8 @@ def public_surface():
 
 @each_release
 def test_no_public_name_is_gone(folder):
-    assert set((folder / "surface.txt").read_text(encoding="utf-8").splitlines()) - public_surface() == set()
+    promised = {line for path in folder.glob("surface*.txt") for line in path.read_text(encoding="utf-8").splitlines()}
+    assert promised - public_surface() == set()
 
 
 @each_release
