@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from preflight.errors import InputError, PreflightError
+import sys
+
+from preflight.base.errors import InputError, PreflightError
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "PreflightError", "Report", "check", "require"]
@@ -12,6 +14,10 @@ if TYPE_CHECKING:
     from preflight.api import check, require
     from preflight.report.record import Report
 else:
+    # `preflight.check` is the function. Python binds the subpackage to that name, but only at its first import.
+    __import__("preflight.check")
+    del check
+    sys.modules["preflight.errors"] = errors = sys.modules["preflight.base.errors"]  # as 0.1 named it in tracebacks
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any, Iterable, Sequence, Union
 
-from preflight.errors import PreflightError
-from preflight.gathering import Where
-from preflight.pipeline import rehearsal_asked, run_check
+from preflight.base.errors import PreflightError
+from preflight.check.gather import Where
+from preflight.check.run import rehearsal_asked, run_check
 from preflight.report.record import Report
 
 Path = Union[str, "os.PathLike[str]"]

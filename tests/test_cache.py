@@ -1,7 +1,7 @@
 import pytest
 
-from preflight import cache
-from preflight.cache import cached, file_stamp
+from preflight.base import cache
+from preflight.base.cache import cached, file_stamp
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+import preflight
 from preflight.job.settings import SETTINGS
 from tests.setups import LAPTOP, QLORA, ROOT, run_python, write_json
 
@@ -14,8 +15,7 @@ PACKAGE = ROOT / "preflight"
 
 # Each may import from itself and from those before it.
 LAYERS = (
-    ("errors", "findings", "versions"),
-    ("files", "cache"),
+    ("base",),
     ("libraries",),
     ("machine", "model"),
     ("job",),
@@ -24,13 +24,9 @@ LAYERS = (
     ("matrix",),
     ("rules",),
     ("explain",),
-    ("report", "remedy", "planning", "replay", "rehearsal"),
-    (
-        "gathering",
-        "pipeline",
-        "fitting",
-    ),
-    ("api", "cluster", "environment"),
+    ("report", "remedy", "rehearsal"),
+    ("check",),
+    ("api", "cluster"),
     ("cli", "hook"),
     ("__init__", "__main__"),
 )
@@ -47,11 +43,27 @@ def parts_imported_by(node):
     """Imports that only a type checker follows don't count."""
     if isinstance(node, ast.ImportFrom) and node.module.startswith("preflight."):
         yield node.module.split(".")[1]
+    if isinstance(node, ast.ImportFrom) and node.module == "preflight":
+        names = (alias.name for alias in node.names if alias.name != "__version__")
+        yield from ("__init__" if name in preflight.__all__ else name for name in names)
     if isinstance(node, ast.Import):
         yield from (alias.name.split(".")[1] for alias in node.names if alias.name.startswith("preflight."))
     is_for_types = isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"
     for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
         yield from parts_imported_by(child)
+
+
+@pytest.mark.parametrize(
+    ("code", "part"),
+    [
+        ("import preflight.rules.facts", "rules"),
+        ("from preflight.rules.facts import Facts", "rules"),
+        ("from preflight import rules", "rules"),
+        ("def f():\n    from preflight import check", "__init__"),
+    ],
+)
+def test_every_form_of_import_is_seen(code, part):
+    assert list(parts_imported_by(ast.parse(code))) == [part]
 
 
 def test_imports_go_one_way():
@@ -66,7 +78,19 @@ def test_imports_go_one_way():
 
 def test_importing_the_package_loads_next_to_nothing():
     loaded = modules_after("import preflight") - modules_after("")
-    assert loaded <= {"preflight", "preflight.errors", "__future__"}
+    assert loaded <= {
+        "preflight",
+        "preflight.errors",
+        "preflight.base",
+        "preflight.base.errors",
+        "preflight.check",
+        "__future__",
+    }
+
+
+def test_check_stays_the_function_once_its_subpackage_is_imported():
+    code = "import preflight.check.run, preflight.errors; from preflight import api, check; assert check is api.check"
+    assert "preflight.check.run" in modules_after(code)
 
 
 def test_a_check_imports_nothing_that_it_judges():

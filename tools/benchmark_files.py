@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from preflight.model.architecture.layout import LayerKind, layer_weights
 from preflight.model.find import find_model
-from preflight.model.layout import LayerKind, layer_weights
 from preflight.model.record import Model
 
 CONFIG = {

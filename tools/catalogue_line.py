@@ -1,13 +1,13 @@
-"""Print a line for preflight/model/catalogue.txt from a model's config.json."""
+"""Print a line for preflight/model/sources/catalogue.txt from a model's config.json."""
 
 from __future__ import annotations
 
 import argparse
 
-from preflight.errors import InputError
-from preflight.files import read_json_object
-from preflight.model.catalogue import format_line
-from preflight.model.folder import describe_config
+from preflight.base.errors import InputError
+from preflight.base.files import read_json_object
+from preflight.model.sources.catalogue import format_line
+from preflight.model.sources.folder import describe_config
 from preflight.model.traits import TRAITS
 
 

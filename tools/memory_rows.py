@@ -10,8 +10,8 @@ from preflight.job.record import Job
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Estimate
+from preflight.model.architecture.shape import Shape
 from preflight.model.record import Model, Quantization
-from preflight.model.shape import Shape
 
 Row = Dict[str, Any]
 

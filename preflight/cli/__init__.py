@@ -6,7 +6,7 @@ import os
 import sys
 from typing import NoReturn, Sequence
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 
 BAD_INPUT = 2
 OWN_FAULT = 4

@@ -7,6 +7,10 @@ import os
 
 import click
 
+from preflight.base.errors import InputError
+from preflight.base.files import write_atomically
+from preflight.check.gather import Where
+from preflight.check.run import rehearsal_asked, run_check
 from preflight.cli.grouped import TakesCommand
 from preflight.cli.options import (
     STATUS_BY_VERDICT,
@@ -18,10 +22,6 @@ from preflight.cli.options import (
 )
 from preflight.cli.output import detect_console, show
 from preflight.cli.progress import Progress
-from preflight.errors import InputError
-from preflight.files import write_atomically
-from preflight.gathering import Where
-from preflight.pipeline import rehearsal_asked, run_check
 from preflight.report.record import Report
 from preflight.report.terminal import report_text
 

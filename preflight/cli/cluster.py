@@ -10,6 +10,8 @@ from typing import NoReturn
 
 import click
 
+from preflight.base.errors import InputError
+from preflight.base.files import write_atomically
 from preflight.cli.flags import job_options
 from preflight.cli.grouped import GroupedCommand
 from preflight.cli.options import STATUS_BY_VERDICT, config_option, ignore_option, refuse_to_overwrite, strict_option
@@ -17,8 +19,6 @@ from preflight.cli.output import detect_console, show
 from preflight.cluster.launch import read_launch
 from preflight.cluster.rank import BAD_INPUT, Order, Rank
 from preflight.cluster.record import ClusterReport
-from preflight.errors import InputError
-from preflight.files import write_atomically
 from preflight.report.cluster import cluster_text, cluster_to_json
 from preflight.report.text import safe
 

@@ -15,7 +15,7 @@ from preflight.job.settings import SETTINGS
 from preflight.job.values import Choice
 from preflight.machine.cards import card_names
 from preflight.matrix.load import load_matrix
-from preflight.model.catalogue import known_names
+from preflight.model.sources.catalogue import known_names
 from preflight.rules.judge import finding_ids
 
 Words = Callable[[], Iterable[str]]

@@ -6,9 +6,9 @@ import json
 
 import click
 
+from preflight.check.gather import Where, gather_machine
 from preflight.cli.options import python_option
 from preflight.cli.output import detect_console, show
-from preflight.gathering import Where, gather_machine
 from preflight.machine.snapshot import machine_to_json
 from preflight.report.machine import machine_text
 from preflight.report.privacy import scrubbed

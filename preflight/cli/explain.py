@@ -9,9 +9,9 @@ import sys
 
 import click
 
+from preflight.base.errors import InputError
 from preflight.cli.options import matrix_option
 from preflight.cli.output import detect_console, show
-from preflight.errors import InputError
 from preflight.explain.excerpt import blocks_of, excerpt
 from preflight.explain.knowledge import Knowledge, load_knowledge
 from preflight.explain.ranking import explain_log

@@ -6,11 +6,11 @@ import json
 
 import click
 
+from preflight.check.fit import fit_table
+from preflight.check.gather import Where, gather
 from preflight.cli.grouped import TakesCommand
 from preflight.cli.options import STATUS_BY_VERDICT, job_on_a_machine
 from preflight.cli.output import detect_console, show
-from preflight.fitting import fit_table
-from preflight.gathering import Where, gather
 from preflight.report.fit import fit_text, fit_to_json
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 
 # By the name of each flag's parameter. One that isn't listed is a setting of the job's training.
 _TRAINING = "Training"

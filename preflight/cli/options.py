@@ -7,8 +7,8 @@ from typing import Any, Callable, Iterable
 
 import click
 
+from preflight.base.errors import InputError
 from preflight.cli.flags import job_options
-from preflight.errors import InputError
 
 Callback = Callable[..., Any]
 

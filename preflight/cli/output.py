@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.report.text import Console
 
 _NARROWEST, _WIDEST = 50, 110

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Mapping, Sequence
 
+from preflight.base.findings import Finding
 from preflight.cluster.record import AllReduce, Checked, Member, Reduced
-from preflight.findings import Finding
 from preflight.report.numbering import named
 from preflight.rules import torch_build
 from preflight.rules.judge import all_rules

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
+from preflight.base.findings import Finding, Severity
 from preflight.cluster.record import Checked, Difference, Member, NodeGroup
-from preflight.findings import Finding, Severity
 from preflight.report.numbering import named
 
 # What every rank of a job runs. Any other package may well never be imported.

@@ -6,10 +6,10 @@ import re
 from collections import defaultdict
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.cluster.all_reduce import choose_backend, failure, ranks_sharing_cards, stragglers, summarize
 from preflight.cluster.compare import TOPICS, difference_findings, find_differences, group_nodes, nodes_of
 from preflight.cluster.record import AllReduce, Checked, ClusterReport, Member, Reduced, Spread
-from preflight.findings import Finding, Severity, Skip
 from preflight.report.numbering import named
 from preflight.rules.judge import GRAVITY, Verdict
 

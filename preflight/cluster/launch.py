@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Mapping, NamedTuple
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 
 _DEFAULT_PORT = 29500  # torch's own
 _HIGHEST_PORT = 65535

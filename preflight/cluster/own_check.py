@@ -6,10 +6,11 @@ import hashlib
 import os
 from typing import Mapping, Sequence
 
+from preflight.base.findings import Finding, Skip
+from preflight.check.gather import Where, gather, gather_data
+from preflight.check.run import assess
 from preflight.cluster.launch import Launch
 from preflight.cluster.record import Card, Checked
-from preflight.findings import Finding, Skip
-from preflight.gathering import Where, gather, gather_data
 from preflight.job.describe import setting_origin, setting_value
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Job, Origin
@@ -23,7 +24,6 @@ from preflight.matrix.load import load_matrix
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Estimate
 from preflight.model.record import Model
-from preflight.pipeline import assess
 from preflight.report.privacy import scrubbed_text
 from preflight.report.record import Report
 from preflight.rules.facts import Facts

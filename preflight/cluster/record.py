@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any, Mapping, NamedTuple
 
-from preflight.findings import Finding, Skip
+from preflight.base.findings import Finding, Skip
 from preflight.rules.judge import Verdict
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from preflight.base.errors import InputError
 from preflight.data.record import Data, Fault
-from preflight.errors import InputError
 from preflight.machine.fields import Fields
 
 

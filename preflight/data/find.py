@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any, Mapping
 
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.data.as_json import data_from_json
 from preflight.data.record import Data
 from preflight.data.scan import Reader, scan_data
-from preflight.errors import InputError
-from preflight.findings import Skip
 from preflight.job.layer import Request
 from preflight.machine.interpreter import Interpreter, find_interpreter
 from preflight.machine.system import ProbeError

@@ -7,8 +7,8 @@ import os
 import re
 from typing import Sequence
 
-from preflight.errors import InputError
-from preflight.files import read_json_object
+from preflight.base.errors import InputError
+from preflight.base.files import read_json_object
 
 FILE_LIMIT = 10_000
 # A folder with several formats is read as the first of them.

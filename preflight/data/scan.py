@@ -7,12 +7,12 @@ import sys
 import zlib
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from preflight.cache import cached, file_stamp
+from preflight.base.cache import cached, file_stamp
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.data.as_json import data_from_json
 from preflight.data.locate import locate
 from preflight.data.record import Data
-from preflight.errors import InputError
-from preflight.findings import Skip
 from preflight.machine.interpreter import Interpreter
 
 _SCANNER = os.path.join(os.path.dirname(__file__), "scanner")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any, NamedTuple
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.explain.knowledge import Harmless, Knowledge, Known
 from preflight.matrix.conditions import as_list
 from preflight.matrix.record import BadEntry, Clause

@@ -7,7 +7,7 @@ import sys
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from preflight.errors import PreflightError
+from preflight.base.errors import PreflightError
 from preflight.hook import ranks
 
 if TYPE_CHECKING:

@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
-from preflight.errors import InputError, PreflightError
+from preflight.base.errors import InputError, PreflightError
 from preflight.hook import ranks
 from preflight.hook.crash import CrashWatch, notebook_shell
 from preflight.hook.options import Options
 from preflight.hook.patching import patch_transformers
 
 if TYPE_CHECKING:
-    from preflight.environment import Criteria
+    from preflight.check.environment import Criteria
     from preflight.report.record import Report
 
 _guard: Guard | None = None
@@ -58,7 +58,7 @@ class Guard:
         for complaint in self.options.complaints:
             self._complain(complaint)
         with self.contained("the environment was not checked"):
-            from preflight.environment import check_environment
+            from preflight.check.environment import check_environment
 
             self._criteria = self._read_criteria()
             self._conclude(check_environment(self._criteria), is_last=notebook_shell() is not None)
@@ -133,7 +133,7 @@ class Guard:
             self.say(text if text.isprintable() else ascii(text)[1:-1])
 
     def _read_criteria(self) -> Criteria:
-        from preflight.environment import read_criteria
+        from preflight.check.environment import read_criteria
 
         options, strict = self.options, self.options.mode == "strict"
         try:

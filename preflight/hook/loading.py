@@ -7,9 +7,9 @@ import re
 import sys
 from typing import Any, Mapping, Sequence
 
-from preflight.environment import Criteria
-from preflight.errors import InputError
-from preflight.gathering import Where, gather_machine
+from preflight.base.errors import InputError
+from preflight.check.environment import Criteria
+from preflight.check.gather import Where, gather_machine
 from preflight.hook.cards import current_card, on_cards, on_cpu
 from preflight.hook.values import bitsandbytes_quant, comes_from, decided, dtype_name, fields_of, is_language_model
 from preflight.job.layer import Decision, Layer, Request
@@ -18,7 +18,7 @@ from preflight.job.record import PLANNED_MAPS, Origin
 from preflight.machine.code import with_model_code
 from preflight.machine.record import Machine
 from preflight.machine.visible import visible_gpus
-from preflight.model.config import read_shape
+from preflight.model.architecture.config import read_shape
 from preflight.model.find import find_model
 from preflight.model.record import Model
 from preflight.model.traits import TOKENIZER_JSON_TRAITS, TOKENIZER_SETTINGS_TRAITS, TOKENIZER_TRAITS

@@ -10,9 +10,9 @@ from typing import Any, Iterable, Mapping
 from preflight.hook.loading import without_tokenizer
 from preflight.hook.values import bitsandbytes_quant, comes_from, decided, dtype_name, fields_of, is_language_model
 from preflight.job.layer import Layer
-from preflight.model.custom_code import read_modeling_code
-from preflight.model.folder import describe_config
+from preflight.model.code.custom_code import read_modeling_code
 from preflight.model.record import Model, StoredWeights
+from preflight.model.sources.folder import describe_config
 from preflight.model.traits import MODELING_TRAITS
 from preflight.report.record import Report
 

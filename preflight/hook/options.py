@@ -7,8 +7,8 @@ import re
 import sys
 from typing import Any, Mapping, NamedTuple
 
-from preflight.errors import InputError
-from preflight.files import as_text, read_small_file
+from preflight.base.errors import InputError
+from preflight.base.files import as_text, read_small_file
 
 _MODES = {
     **dict.fromkeys(("on", "1", "true", "yes"), "on"),

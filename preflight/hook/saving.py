@@ -7,8 +7,8 @@ import os
 import time
 from typing import TYPE_CHECKING, Any
 
-from preflight.cache import cache_folder
-from preflight.files import write_atomically
+from preflight.base.cache import cache_folder
+from preflight.base.files import write_atomically
 from preflight.hook.cards import peak_allocated_mib
 from preflight.report.record import Report
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any, Iterator, Mapping
 
-from preflight.environment import Criteria
-from preflight.gathering import Where, gather_machine
+from preflight.check.environment import Criteria
+from preflight.check.gather import Where, gather_machine
 from preflight.hook.arguments import has_own_optimizer, read_trainer
 from preflight.hook.batches import Batches, has_own_steps, read_batches
 from preflight.hook.cards import on_cards, on_cpu

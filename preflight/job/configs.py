@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any, Iterable, Mapping
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.job.deepspeed import is_deepspeed, read_deepspeed
 from preflight.job.formats import accelerate, adapter, axolotl, llamafactory, training_arguments, trl
 from preflight.job.formats.datasets import find_named, read_data

@@ -5,8 +5,8 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any, Dict, Mapping, NamedTuple
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.job.record import Origin
 from preflight.job.settings import DEVICE_MAP, SETTING_BY_KEY, Setting
 from preflight.job.values import Expected

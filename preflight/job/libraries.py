@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Any, Callable, Mapping
 
+from preflight.base.versions import Release
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import ALL_LINEAR, Origin
 from preflight.job.settings import AUTO
 from preflight.machine.record import Machine
-from preflight.versions import Release
 
 Said = Mapping[str, Any]  # the values that the user gave, by the Job's field
 

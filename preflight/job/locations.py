@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from typing import Mapping
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.job.configs import read_configs
 from preflight.job.layer import Decision, Request
 from preflight.job.record import Origin
 from preflight.machine.disks import probe_disks
 from preflight.machine.record import Machine
-from preflight.model.caches import download_folder, expand_home, files_folder
 from preflight.model.find import find_model
 from preflight.model.record import Model
+from preflight.model.sources.caches import download_folder, expand_home, files_folder
 
 _ADAPTER_CONFIG = "adapter_config.json"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from preflight.job.layer import Request
 from preflight.machine.code import names
 from preflight.machine.record import Machine
-from preflight.model.families import FAMILIES
+from preflight.model.architecture.families import FAMILIES
 from preflight.model.record import Model
 from preflight.model.traits import MODELING_TRAITS, TOKENIZER_TRAITS
 

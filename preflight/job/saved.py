@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping, NamedTuple, get_args, get_type_hints
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.job.deepspeed import read_deepspeed
 from preflight.job.layer import Decision, Layer, Request, read_setting
 from preflight.job.record import SAVED_JOB, Job, Origin

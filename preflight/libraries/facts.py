@@ -10,7 +10,7 @@ import re
 from functools import lru_cache
 from typing import Collection, Iterable, Mapping
 
-from preflight.versions import Release, release
+from preflight.base.versions import Release, release
 
 FACTS_FILE = os.path.join(os.path.dirname(__file__), "facts.txt")
 ANY_NAME = "*"  # among a module's names: it has others that its source doesn't spell out

@@ -6,7 +6,7 @@ import os
 import re
 from typing import TYPE_CHECKING, Any, Callable, Collection
 
-from preflight.cache import cached, file_stamp
+from preflight.base.cache import cached, file_stamp
 from preflight.libraries import facts
 from preflight.libraries.record import InstalledCode
 

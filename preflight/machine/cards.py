@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.machine.record import Gpu
 
 _COMMON = ("RTX 4060", "RTX 3060", "T4", "RTX 4090", "RTX 5090", "A100 40GB", "L40S", "A100 80GB", "H200")

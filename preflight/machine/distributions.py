@@ -7,7 +7,7 @@ import os
 import re
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
-from preflight.cache import file_stamp
+from preflight.base.cache import file_stamp
 from preflight.machine.packages import normalized
 from preflight.machine.record import Installer
 from preflight.machine.system import find_program, names_in

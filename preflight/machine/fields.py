@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Mapping, NoReturn, TypeVar
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ import os
 import re
 from typing import Any, Mapping, NamedTuple
 
-from preflight.errors import InputError
-from preflight.files import as_text, parse_json_object, read_small_file, read_standard_input
+from preflight.base.errors import InputError
+from preflight.base.files import as_text, parse_json_object, read_small_file, read_standard_input
 
 _JSON_FENCE = r'(?m)^ {0,3}`{3,}(?:json)?[ \r]*\n\s*(?=\{\s*"schema")'
 

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Iterator
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.machine.adapters import list_adapters
 from preflight.machine.record import Machine, NvmlFault
 from preflight.machine.system import ProbeError, system_has

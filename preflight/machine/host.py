@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Iterator
 
-from preflight.cache import cached, file_stamp
+from preflight.base.cache import cached, file_stamp
 from preflight.machine import system
 from preflight.machine.record import Machine
 from preflight.machine.system import ProbeError, find_program, output_of, system_has, system_text

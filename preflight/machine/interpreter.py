@@ -7,8 +7,8 @@ import os
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from preflight.cache import cached, file_stamp
-from preflight.errors import InputError
+from preflight.base.cache import cached, file_stamp
+from preflight.base.errors import InputError
 from preflight.machine import self_report
 from preflight.machine.system import ProbeError, find_program, names_in, one_line, output_of
 

@@ -7,7 +7,7 @@ import sys
 import warnings
 from typing import Any, Callable
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.machine.cudart import decoded_cuda_version
 from preflight.machine.host import MIB, in_container, in_wsl
 from preflight.machine.record import Gpu, GpuProcess, Machine, NvmlFault

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from preflight.base.versions import Release
 from preflight.machine.record import Machine, TorchBuild
-from preflight.versions import Release
 
 
 class Dependencies(NamedTuple):

@@ -7,8 +7,8 @@ import threading
 import time
 from typing import Any, Iterator, Sequence
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.machine.cudart import each_path_once, probe_runtimes
 from preflight.machine.gpus import probe_gpus
 from preflight.machine.host import probe_host, probe_nvcc

@@ -5,9 +5,9 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Literal, Mapping, NamedTuple
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
+from preflight.base.versions import Release, release
 from preflight.libraries.record import InstalledCode
-from preflight.versions import Release, release
 
 NvmlFault = Literal["no-library", "driver-not-loaded", "version-mismatch", "no-permission"]
 Installer = Literal["pip", "uv", "conda"]

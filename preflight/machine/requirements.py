@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Mapping
 
-from preflight.cache import cached
+from preflight.base.cache import cached
 from preflight.machine.distributions import Distribution, declared_requirements
 from preflight.machine.packages import normalized
 from preflight.machine.record import UnmetRequirement

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any, Literal, Mapping, get_args
 
-from preflight.errors import InputError
-from preflight.files import as_text, parse_json_object
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.files import as_text, parse_json_object
+from preflight.base.findings import Skip
+from preflight.base.versions import dotted
 from preflight.libraries.record import InstalledCode
 from preflight.machine.cards import completed
 from preflight.machine.fields import Fields
@@ -26,7 +27,6 @@ from preflight.machine.record import (
     UnmetRequirement,
 )
 from preflight.machine.visible import without_real_uuids
-from preflight.versions import dotted
 
 SCHEMA = 1
 

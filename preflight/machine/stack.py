@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from typing import Iterator
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
+from preflight.base.versions import release
 from preflight.libraries.installed import READ_FROM_SOURCE, read_library, read_torch
 from preflight.machine.cudart import bundled_runtimes
 from preflight.machine.distributions import assignments, find_distributions, installer_of, package_folder
@@ -13,7 +14,6 @@ from preflight.machine.interpreter import find_interpreter, is_first_on_path
 from preflight.machine.record import Machine, TorchBuild
 from preflight.machine.requirements import unmet_requirements
 from preflight.machine.system import names_in
-from preflight.versions import release
 
 
 def probe_stack(python: str | None, running: bool) -> Iterator[Machine]:

@@ -7,11 +7,11 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, Callable, Mapping
 
+from preflight.base.versions import Release
 from preflight.machine.packages import DEPENDENCIES, presence
 from preflight.matrix.derived import config_text, deepspeed_op, learned_positions, toolkit_state
 from preflight.matrix.ranges import in_range, within
 from preflight.matrix.setup import Setup
-from preflight.versions import Release
 
 
 class Truth(IntEnum):

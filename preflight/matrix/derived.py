@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from preflight.base.versions import release
 from preflight.matrix.setup import Setup
-from preflight.model.families import FAMILIES
-from preflight.versions import release
+from preflight.model.architecture.families import FAMILIES
 
 DEEPSPEED_OPS = ("cpu-adam", "fused-adam", "none")
 TOOLKIT_STATES = ("matches", "other-minor", "other-major", "missing")

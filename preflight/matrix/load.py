@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any, Collection, Sequence
 
 from preflight import __version__
-from preflight.cache import cached
-from preflight.errors import InputError
-from preflight.files import read_small_file
+from preflight.base.cache import cached
+from preflight.base.errors import InputError
+from preflight.base.files import read_small_file
 from preflight.matrix.record import ROW_TYPES, Matrix
 
 FILE_NAME = "compat_matrix.toml"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from preflight.findings import Severity
+from preflight.base.findings import Severity
 from preflight.matrix.conditions import CONDITIONS, Truth, as_list, package_truth, truth_of
 from preflight.matrix.record import BadEntry, Clause, Matrix
 from preflight.matrix.setup import Setup

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
+from preflight.base.versions import dotted
 from preflight.matrix.conditions import JOB_CHOICES, JOB_COUNTS, MACHINE_RANGES
 from preflight.matrix.derived import learned_positions
 from preflight.matrix.setup import Setup
-from preflight.versions import dotted
 
 PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
 _JOB_FACTS = (*JOB_CHOICES, *JOB_COUNTS, "gpus")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from preflight.base.versions import Release, release
 from preflight.machine.record import Machine
 from preflight.matrix.ranges import in_range
 from preflight.matrix.record import BitsandbytesRelease, Matrix, TorchKernels, TorchRelease
 from preflight.matrix.setup import Setup
-from preflight.versions import Release, release
 
 
 class TorchWheel(NamedTuple):

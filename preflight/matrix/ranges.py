@@ -6,7 +6,7 @@ import operator
 from functools import lru_cache
 from typing import Callable, Tuple
 
-from preflight.versions import Release, release
+from preflight.base.versions import Release, release
 
 Bound = Tuple[Callable[[Release, Release], bool], Release]  # a comparison, and the numbers to compare with
 

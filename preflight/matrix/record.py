@@ -4,7 +4,7 @@
 from types import MappingProxyType
 from typing import Any, Literal, Mapping, NamedTuple, Optional, Sequence, Tuple, Union
 
-from preflight.findings import Phase, Severity
+from preflight.base.findings import Phase, Severity
 
 Evidence = Literal["ran", "read", "reported"]
 Clause = Mapping[str, Any]  # conditions by name, all of which must hold

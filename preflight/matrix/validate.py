@@ -6,7 +6,8 @@ import re
 from difflib import get_close_matches
 from typing import Any, Collection, Mapping, Sequence, get_args
 
-from preflight.findings import Phase, Severity
+from preflight.base.findings import Phase, Severity
+from preflight.base.versions import release
 from preflight.job import record as job
 from preflight.job.settings import SETTINGS
 from preflight.job.values import Expected
@@ -16,7 +17,6 @@ from preflight.matrix.placeholders import FACT_NAMES, PLACEHOLDER
 from preflight.matrix.ranges import parse_range
 from preflight.matrix.record import ROW_TYPES, Evidence
 from preflight.model.traits import TRAITS
-from preflight.versions import release
 
 FORMAT = 1
 

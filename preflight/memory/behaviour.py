@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from preflight.base.versions import Release
 from preflight.machine.record import Machine
-from preflight.versions import Release
 
 _NEWEST: Release = (10**6,)
 

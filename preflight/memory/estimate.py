@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Mapping, Sequence
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.job.record import Job
 from preflight.machine.cards import common_cards
 from preflight.machine.record import Gpu, Machine
@@ -20,7 +20,7 @@ from preflight.memory.setup import AMPERE, set_up
 from preflight.memory.share import Seat, whole_model
 from preflight.memory.step import HOPPER, Footprint, Spread, footprint
 from preflight.memory.trace.ledger import Part, Peak
-from preflight.model.layout import count_params
+from preflight.model.architecture.layout import count_params
 from preflight.model.record import Model
 
 _WORST_FIRST: tuple[Fit, ...] = ("no", "unknown", "tight", "fits")

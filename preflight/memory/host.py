@@ -7,7 +7,7 @@ from preflight.memory.record import HostNeed
 from preflight.memory.setup import Setup
 from preflight.memory.step import Spread, model_copies
 from preflight.memory.trace.autograd import ITEM_SIZE
-from preflight.model.layout import count_params
+from preflight.model.architecture.layout import count_params
 from preflight.model.record import Model
 
 _MAPS_CHECKPOINTS_SINCE = (4, 43)  # weights that need no cast stay views of the mapped file

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.memory.estimate import estimate_memory

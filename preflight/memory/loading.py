@@ -16,8 +16,8 @@ from preflight.memory.setup import Setup
 from preflight.memory.share import Share, weights_in
 from preflight.memory.trace.autograd import ITEM_SIZE
 from preflight.memory.trace.ledger import Ledger, Peak, with_remainder
-from preflight.model.history import history_of
-from preflight.model.layout import output_weights
+from preflight.model.architecture.history import history_of
+from preflight.model.architecture.layout import output_weights
 
 MIB = 2**20
 _WARM_UP_HEADROOM = int(1.2 * 2**30)

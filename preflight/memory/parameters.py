@@ -8,7 +8,7 @@ from typing import Iterator, NamedTuple
 from preflight.job.record import ALL_LINEAR
 from preflight.memory.setup import Setup
 from preflight.memory.trace.autograd import ITEM_SIZE
-from preflight.model.layout import Weight
+from preflight.model.architecture.layout import Weight
 from preflight.model.record import Quantization
 
 _BNB_BLOCK = 64  # weights that share one scale in 4-bit

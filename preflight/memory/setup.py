@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 from preflight.job.record import Job
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.behaviour import Behaviour, behaviour_of
-from preflight.model.families import FAMILIES, Family
-from preflight.model.history import history_of
+from preflight.model.architecture.families import FAMILIES, Family
+from preflight.model.architecture.history import history_of
+from preflight.model.architecture.shape import Shape
 from preflight.model.record import Model, Quantization
-from preflight.model.shape import Shape
 
 Kernel = Literal["eager", "sdpa", "flash"]
 

@@ -7,7 +7,7 @@ from typing import Iterator, NamedTuple
 
 from preflight.machine.record import Gpu
 from preflight.memory.setup import Setup
-from preflight.model.layout import (
+from preflight.model.architecture.layout import (
     LayerKind,
     Weight,
     decoder_kinds,
@@ -16,7 +16,7 @@ from preflight.model.layout import (
     output_weights,
     vision_weights,
 )
-from preflight.model.shape import Shape
+from preflight.model.architecture.shape import Shape
 
 
 class Share(NamedTuple):

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from typing import Any, Iterator, Mapping
 
-from preflight.errors import InputError
-from preflight.files import read_json_object
-from preflight.findings import Skip
-from preflight.model.damage import read_weight_file
+from preflight.base.errors import InputError
+from preflight.base.files import read_json_object
+from preflight.base.findings import Skip
+from preflight.model.architecture.layout import Weight, output_weights
+from preflight.model.architecture.shape import Shape
+from preflight.model.files.damage import read_weight_file
+from preflight.model.files.safetensors import StoredTensor
+from preflight.model.files.tensors import expected_weights, layer_count, module_of, size_text, weights_for
 from preflight.model.find import find_model
-from preflight.model.layout import Weight, output_weights
-from preflight.model.names import is_hub_id
 from preflight.model.record import Adapter, Fault, Model
-from preflight.model.safetensors import StoredTensor
-from preflight.model.shape import Shape
-from preflight.model.tensors import expected_weights, layer_count, module_of, size_text, weights_for
+from preflight.model.sources.names import is_hub_id
 
 CONFIG_NAME = "adapter_config.json"
 

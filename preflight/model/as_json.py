@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Mapping, get_args
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
+from preflight.model.architecture.shape import Shape
 from preflight.model.record import Adapter, Fault, FaultKind, Model, Place, Quantization, StoredWeights, Tokenizer
-from preflight.model.shape import Shape
 
 _LARGEST_FIGURE = 2**31
 _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", list: "a list"}
@@ -101,7 +101,7 @@ class _Fields:
 
 
 def _shape(data: object) -> Shape | None:
-    from preflight.model.config import checked_shape
+    from preflight.model.architecture.config import checked_shape
 
     if data is None:
         return None

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import Mapping
 
-from preflight.errors import InputError
-from preflight.files import read_json_object
-from preflight.findings import Skip
-from preflight.model import catalogue
-from preflight.model.caches import Cached, cached_models, expand_home, files_folder
-from preflight.model.names import is_hub_id, is_typo, key_of, refers_to, suggestions
+from preflight.base.errors import InputError
+from preflight.base.files import read_json_object
+from preflight.base.findings import Skip
 from preflight.model.record import Model, Place
+from preflight.model.sources import catalogue
+from preflight.model.sources.caches import Cached, cached_models, expand_home, files_folder
+from preflight.model.sources.names import is_hub_id, is_typo, key_of, refers_to, suggestions
 
 _HUB_PAGES = ("https://huggingface.co/", "https://hf.co/")
 
@@ -36,7 +36,7 @@ def find_model(name: str, env: Mapping[str, str]) -> Model:
 
 
 def _read_folder(name: str, place: Place, folder: str) -> Model:
-    from preflight.model.folder import list_files, read_model
+    from preflight.model.sources.folder import list_files, read_model
 
     return read_model(name, place, os.path.join(folder, "config.json"), list_files(folder))
 
@@ -53,7 +53,7 @@ def _from_folder(path: str) -> Model:
 
 
 def _from_config_file(path: str) -> Model:
-    from preflight.model.folder import read_model
+    from preflight.model.sources.folder import read_model
 
     folder, file_name = os.path.split(os.path.abspath(path))
     if file_name == "config.json":
@@ -100,7 +100,7 @@ def _cached_copies(name: str, env: Mapping[str, str]) -> list[Cached]:
 
 
 def _from_hub(name: str, env: Mapping[str, str]) -> Model:
-    from preflight.model.hub import HubUnavailableError, fetch_model
+    from preflight.model.sources.hub import HubUnavailableError, fetch_model
 
     try:
         model = fetch_model(name, env)

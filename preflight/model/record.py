@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from preflight.findings import Skip
-from preflight.model.shape import Shape
+from preflight.base.findings import Skip
+from preflight.model.architecture.shape import Shape
 
 Place = Literal["folder", "huggingface-cache", "modelscope-cache", "catalogue", "hub"]
 FaultKind = Literal["pointer", "damaged", "missing", "unfinished", "index", "shape", "rows", "layers"]

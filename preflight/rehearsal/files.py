@@ -8,11 +8,11 @@ import shutil
 import sys
 from typing import Any, Mapping, NamedTuple
 
-from preflight.files import read_json_object
+from preflight.base.files import read_json_object
 from preflight.job.record import Job
-from preflight.model.layout import count_params
+from preflight.model.architecture.layout import count_params
+from preflight.model.architecture.shape import Shape
 from preflight.model.record import Model
-from preflight.model.shape import Shape
 from preflight.rehearsal import download
 from preflight.rehearsal.process import run_contained
 

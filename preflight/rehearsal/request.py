@@ -6,7 +6,7 @@ import math
 import os
 from typing import NamedTuple
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.machine.interpreter import find_interpreter
 from preflight.machine.system import ProbeError
 from preflight.matrix.setup import Setup

@@ -5,8 +5,8 @@ from __future__ import annotations
 import zlib
 from typing import Callable, Sequence
 
-from preflight.cache import cached, file_stamp
-from preflight.findings import Finding
+from preflight.base.cache import cached, file_stamp
+from preflight.base.findings import Finding
 from preflight.libraries.facts import FACTS_FILE
 from preflight.machine.record import Machine
 from preflight.matrix.commands import install_command

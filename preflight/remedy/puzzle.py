@@ -6,7 +6,8 @@ import re
 from functools import lru_cache
 from typing import Collection, Iterator, Mapping, NamedTuple, Sequence
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
+from preflight.base.versions import Release, release
 from preflight.libraries.facts import releases, requirements, requires_python
 from preflight.machine.packages import normalized
 from preflight.matrix.conditions import Truth
@@ -16,7 +17,6 @@ from preflight.matrix.ranges import in_range
 from preflight.matrix.record import BadEntry, Clause
 from preflight.remedy.search import Clash, Puzzle, Ranges
 from preflight.rules.facts import Facts
-from preflight.versions import Release, release
 
 _PLAIN_RANGE = r"(?:(?:[<>]=?|[=!]=)\d+(?:\.\d+){0,3}(?:,|$))+"
 

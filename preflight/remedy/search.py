@@ -7,9 +7,9 @@ from collections import Counter
 from itertools import count
 from typing import Callable, Dict, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
+from preflight.base.versions import Release
 from preflight.libraries.facts import requirements
 from preflight.matrix.ranges import in_range
-from preflight.versions import Release
 
 Versions = Dict[str, Release]
 Conflict = Tuple[str, ...]  # the packages of one broken rule

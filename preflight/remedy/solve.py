@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Callable, Mapping, NamedTuple, Sequence
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
+from preflight.base.versions import Release, dotted
 from preflight.libraries.facts import releases
 from preflight.machine.packages import build_in_version, presence
 from preflight.machine.record import Machine
@@ -13,7 +14,6 @@ from preflight.matrix.platform import torch_build_for
 from preflight.remedy.puzzle import Ambition, puzzle_for, wants_of
 from preflight.remedy.search import Versions, solve
 from preflight.rules.facts import Facts
-from preflight.versions import Release, dotted
 
 Rejudge = Callable[[Machine], Sequence[Finding]]
 

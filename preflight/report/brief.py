@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Sequence
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
 from preflight.machine.visible import VARIABLE
 from preflight.report.problems import finding_lines
 from preflight.report.text import Console, counted, safe, size

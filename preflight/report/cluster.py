@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Sequence
 
 from preflight import __version__
-from preflight.findings import Finding
+from preflight.base.findings import Finding
 from preflight.report.as_json import SCHEMA
 from preflight.report.numbering import named
 from preflight.report.privacy import scrubbed

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from preflight.base.versions import dotted
 from preflight.machine.record import CudaRuntime, Gpu, Machine
 from preflight.matrix.good_sets import CORE_LIBRARIES
 from preflight.report.text import Console, listed, size
-from preflight.versions import dotted
 
 _OTHER_LIBRARIES = ("trl", "deepspeed", "flash-attn", "datasets", "tokenizers", "huggingface-hub", "numpy", "triton")
 

@@ -10,7 +10,7 @@ import json
 import re
 from typing import Any, Iterable, Mapping
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
 from preflight.matrix.good_sets import CORE_LIBRARIES
 from preflight.report.problems import finding_lines
 from preflight.report.text import Console, counted, listed, safe, size

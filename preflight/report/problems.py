@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
 from preflight.report.text import LABEL_WIDTH, Console, safe
 
 _LABELS = {"error": ("error", "red"), "warning": ("warning", "yellow"), "info": ("note", "blue")}

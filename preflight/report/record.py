@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
 from preflight.job.layer import Request
 from preflight.job.saved import Asked
 from preflight.machine.record import Gpu

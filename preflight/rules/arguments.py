@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Collection, Iterator
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
+from preflight.base.versions import release
 from preflight.job.wording import in_own_words
 from preflight.libraries.facts import names_in_any, nearest_requirement, versions_with
 from preflight.machine.code import names
@@ -12,7 +13,6 @@ from preflight.machine.packages import presence
 from preflight.rules.facts import Facts
 from preflight.rules.registry import rule
 from preflight.rules.train_args import SOURCES, choice, has_arguments, library
-from preflight.versions import release
 
 # A key that went, and the one that took its value as it is.
 _RENAMED = {

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
-from preflight.findings import Finding, Skip
+from preflight.base.findings import Finding, Skip
+from preflight.base.versions import Release, dotted, release
 from preflight.machine.record import Machine
 from preflight.matrix.platform import bitsandbytes_release, major_minor
 from preflight.matrix.ranges import in_range
@@ -14,7 +15,6 @@ from preflight.rules.gpus import has_nvidia_card, is_real_machine
 from preflight.rules.libcudart import bitsandbytes_severity, deciding_copies, searches_for_libcudart
 from preflight.rules.registry import rule
 from preflight.rules.torch_build import TORCH_CANT_USE_GPU
-from preflight.versions import Release, dotted, release
 
 OVERRIDE = "BNB_CUDA_VERSION"
 _BINARY = re.compile(r"libbitsandbytes_cuda(\d+)(\d)(?:_nocublaslt)?\.(so|dll)")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator, Tuple
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
 from preflight.machine.code import behaves, names
 from preflight.rules.facts import Facts
 from preflight.rules.registry import rule

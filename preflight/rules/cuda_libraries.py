@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding, Severity
+from preflight.base.findings import Finding, Severity
+from preflight.base.versions import dotted
 from preflight.machine.packages import build_in_version
 from preflight.matrix.platform import major_minor
 from preflight.matrix.ranges import in_range
 from preflight.rules.facts import Facts
 from preflight.rules.registry import rule
-from preflight.versions import dotted
 
 _NVJITLINK = ("https://github.com/pytorch/pytorch/issues/111469", "https://github.com/pytorch/pytorch/issues/140797")
 _TORCHVISION = ("https://github.com/pytorch/vision/blob/main/torchvision/extension.py",)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Iterator
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.matrix.derived import learned_positions
 from preflight.rules.data import data_of, has_rows, places_of, share_of_rows
 from preflight.rules.facts import Facts

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, Iterator, Mapping
 
-from preflight.findings import Finding, Severity
+from preflight.base.findings import Finding, Severity
 from preflight.job.settings import AUTO
 from preflight.libraries.facts import nearest_requirement, versions, versions_with
 from preflight.machine.code import behaves

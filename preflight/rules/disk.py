@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.machine.record import Disks
-from preflight.model.layout import count_params
+from preflight.model.architecture.layout import count_params
 from preflight.rules.facts import Facts
 from preflight.rules.model_files import is_offline
 from preflight.rules.registry import rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding, Severity
+from preflight.base.findings import Finding, Severity
 from preflight.job.live import Collation
 from preflight.rules.facts import Facts
 from preflight.rules.registry import rule

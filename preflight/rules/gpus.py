@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding, Skip
+from preflight.base.findings import Finding, Skip
 from preflight.job.wording import describe_changes
 from preflight.machine.record import GPU_COUNT_UNKNOWN
 from preflight.machine.visible import VARIABLE, order_is_uncertain

@@ -5,8 +5,8 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Iterable, Literal, Mapping, NamedTuple
 
-from preflight.errors import InputError
-from preflight.findings import Finding, Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Finding, Skip
 from preflight.machine.packages import presence
 from preflight.matrix.commands import install_command
 from preflight.matrix.good_sets import is_known_good, nearest_good_set

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator, Sequence
 
-from preflight.findings import Finding, Skip
+from preflight.base.findings import Finding, Skip
 from preflight.job.wording import in_own_words
 from preflight.matrix.conditions import Truth
 from preflight.matrix.good_sets import model_side_pins

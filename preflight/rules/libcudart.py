@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 from typing import Iterator, Sequence
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
+from preflight.base.versions import dotted
 from preflight.machine.record import CudaRuntime, Machine
 from preflight.matrix.platform import major_minor
 from preflight.matrix.ranges import in_range
@@ -13,7 +14,6 @@ from preflight.rules.facts import Facts
 from preflight.rules.gpus import has_nvidia_card, is_real_machine
 from preflight.rules.registry import rule
 from preflight.rules.torch_build import TORCH_CANT_USE_GPU
-from preflight.versions import dotted
 
 SOURCES = ("https://github.com/bitsandbytes-foundation/bitsandbytes/blob/0.39.1/bitsandbytes/cuda_setup/main.py",)
 LAST_FOR_OLD_TORCH = "bitsandbytes==0.41.3"  # it follows torch's CUDA version, and has binaries for 11.0 to 12.2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.job.wording import attention_fix
 from preflight.machine.packages import presence
 from preflight.matrix.good_sets import CORE_LIBRARIES, model_side_pins, nearest_good_set

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
 from preflight.matrix.record import Matrix
 from preflight.rules import arguments, contradictions, gpus, lora, memory, torch_build
 from preflight.rules.facts import Facts

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Iterator, Sequence
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.job.record import ALL_LINEAR, Job
 from preflight.job.wording import in_own_words
 from preflight.machine.code import names
-from preflight.model.layout import linear_names
+from preflight.model.architecture.layout import linear_names
 from preflight.rules.facts import Facts
 from preflight.rules.registry import rule
 

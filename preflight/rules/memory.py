@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.job.record import Job, Origin
 from preflight.job.wording import describe_changes
 from preflight.machine.record import Gpu

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Iterator, Sequence
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.machine.code import names
 from preflight.machine.record import Machine
-from preflight.model import catalogue
-from preflight.model.names import key_of
 from preflight.model.record import Fault, Model
+from preflight.model.sources import catalogue
+from preflight.model.sources.names import key_of
 from preflight.rules.facts import Facts
 from preflight.rules.registry import rule
 from preflight.rules.tokenizer import resizes_embedding

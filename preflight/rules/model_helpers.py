@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding, Skip
+from preflight.base.findings import Finding, Skip
 from preflight.machine.packages import presence
 from preflight.matrix.ranges import in_range
 from preflight.rules.facts import Facts

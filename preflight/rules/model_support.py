@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Collection, Iterator
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.job.wording import attention_fix
 from preflight.libraries.facts import nearest_requirement, versions, versions_with
 from preflight.machine.code import has_import, lacks_attention, names, release_has_import

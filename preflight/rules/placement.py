@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding, Skip
+from preflight.base.findings import Finding, Skip
 from preflight.rules.facts import Facts
 from preflight.rules.memory import memory_fix
 from preflight.rules.registry import rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable, Iterable, NamedTuple, Sequence, Union
 
-from preflight.findings import Finding, Phase, Skip
+from preflight.base.findings import Finding, Phase, Skip
 from preflight.rules.facts import Facts
 
 Check = Callable[[Facts], Iterable[Union[Finding, Skip]]]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Iterator
 
-from preflight.findings import Finding, Severity
+from preflight.base.findings import Finding, Severity
+from preflight.base.versions import release
 from preflight.matrix.good_sets import CORE_LIBRARIES
 from preflight.memory.context_size import context_mib
 from preflight.rules.facts import Facts
 from preflight.rules.memory import SOURCES as MEMORY_SOURCES
 from preflight.rules.registry import rule
-from preflight.versions import release
 
 if TYPE_CHECKING:
     from preflight.rehearsal.record import Failure

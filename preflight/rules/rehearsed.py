@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from preflight.findings import Finding, Skip
+from preflight.base.findings import Finding, Skip
 from preflight.rules.facts import Facts
 from preflight.rules.judge import GRAVITY, Judgement, Verdict
 from preflight.rules.known_bad import MEMORY_IDS

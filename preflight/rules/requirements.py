@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
 from preflight.libraries.facts import by_name, nearest_requirement, requirements, requires_python, stand_in, versions
 from preflight.machine.code import installed_code, names
 from preflight.machine.packages import presence

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
-from preflight.findings import Finding, Severity, Skip
+from preflight.base.findings import Finding, Severity, Skip
+from preflight.base.versions import dotted
 from preflight.machine.code import installed_code
 from preflight.machine.packages import presence
 from preflight.matrix.platform import driver_floor, major_minor, runs_on, suitable_wheel, torch_kernels
@@ -14,7 +15,6 @@ from preflight.matrix.record import TorchKernels
 from preflight.rules.facts import Facts
 from preflight.rules.gpus import NO_USABLE_GPU, has_nvidia_card, is_real_machine
 from preflight.rules.registry import rule
-from preflight.versions import dotted
 
 TORCH_CANT_USE_GPU = (*NO_USABLE_GPU, "torch-without-cuda", "driver-too-old", "no-kernels-for-gpu")
 _RELEASED_WHEEL = r"[\d.]+\+cu\d+"

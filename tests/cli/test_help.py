@@ -85,7 +85,7 @@ def test_completion_in_bash(tmp_path):
 
 def test_a_plain_check_imports_neither_completion_nor_markdown():
     imports = run_python("-X", "importtime", "-m", "preflight", "check", *QLORA).stderr.decode()
-    assert "preflight.pipeline" in imports and not re.search(r"completion|report\.markdown", imports)
+    assert "preflight.check.run" in imports and not re.search(r"completion|report\.markdown", imports)
 
 
 @pytest.mark.parametrize(

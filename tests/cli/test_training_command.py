@@ -104,7 +104,7 @@ def test_the_commands_interpreter_is_judged(run, machine):
 def test_a_plain_check_imports_no_command_reader():
     code = "import sys, preflight; preflight.check('chatglm2-6b'); print(*sys.modules)"
     modules = run_python("-c", code).stdout.decode().split()
-    assert "preflight.pipeline" in modules and not {"preflight.job.command", "preflight.job.script"} & set(modules)
+    assert "preflight.check.run" in modules and not {"preflight.job.command", "preflight.job.script"} & set(modules)
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch.distributed as dist
 
+from preflight.check.gather import Where, gather
 from preflight.cli import main
 from preflight.cluster import rank as protocol
-from preflight.gathering import Where, gather
 
 folder, fault, faulty_rank, *arguments = sys.argv[1:]
 rank = os.environ.get("RANK") or os.environ["SLURM_PROCID"]

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from preflight.base.findings import Finding, Skip
 from preflight.cluster.judge import IDS, Answers, judge_cluster
 from preflight.cluster.record import Card, Checked, Member, Reduced, checked_from_json, checked_to_json
 from preflight.explain.knowledge import load_knowledge
 from preflight.explain.reference import build_reference, find_section
-from preflight.findings import Finding, Skip
 from preflight.report.cluster import cluster_text, cluster_to_json
 from preflight.report.text import Console
 

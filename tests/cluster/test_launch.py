@@ -1,7 +1,7 @@
 import pytest
 
+from preflight.base.errors import InputError
 from preflight.cluster.launch import Launch, read_launch
-from preflight.errors import InputError
 from tests.setups import run_python
 
 TORCHRUN = {

@@ -2,6 +2,7 @@
 
 import pytest
 
+from preflight.check import gather
 from preflight.cluster.launch import Launch
 from preflight.cluster.own_check import check_rank
 from preflight.machine.record import Machine, TorchBuild
@@ -22,7 +23,7 @@ def check(tmp_path, monkeypatch):
             for number, mib in enumerate(free, first_card)
         )
         node = described._replace(gpus=cards, torch_build=TorchBuild("cuda", (11, 7)), **changes)
-        monkeypatch.setattr("preflight.gathering.probe_machine", lambda *_, **__: without_real_uuids(node))
+        monkeypatch.setattr(gather, "probe_machine", lambda *_, **__: without_real_uuids(node))
         monkeypatch.setattr("preflight.cluster.own_check.probe_gpus", lambda: iter([Machine(gpus=cards)]))
         launch = Launch(rank, world_size, rank % 2, 2, rank // 2, "127.0.0.1", 1, False, 0)
         return check_rank(launch, flags, (), ignore, has_nccl=True)

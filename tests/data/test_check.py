@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 import preflight
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.data import child
 from preflight.data.scan import Reader, scan_data
-from preflight.errors import InputError
-from preflight.findings import Skip
 from preflight.job.wording import describe_changes
 from preflight.machine.interpreter import find_interpreter
 from tests.data.samples import SENTENCES, lines_of, trained_tokenizer, write

@@ -7,7 +7,7 @@ from tests.setups import NO_GPU, RTX_4090, WORKING, run_python, write_json
 # A described machine stands in for the probe, since no test may need a GPU.
 SCRIPT = """
 import sys
-import preflight.gathering as gathering
+from preflight.check import gather as gathering
 from preflight.machine.snapshot import read_machine
 gathering.probe_machine = lambda *arguments, **keywords: read_machine(sys.argv[1])
 import preflight.hook

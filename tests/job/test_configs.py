@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.configs import read_configs
 from preflight.job.formats.training_arguments import is_training_arguments
 from preflight.job.record import Origin

@@ -5,8 +5,8 @@ from preflight.job.peft_targets import default_targets
 from preflight.job.record import Origin
 from preflight.job.resolve import resolve_job
 from preflight.machine.record import Gpu, Machine
+from preflight.model.architecture.shape import Shape
 from preflight.model.record import Model, Quantization
-from preflight.model.shape import Shape
 
 AMPERE, TURING = Gpu("A100", (8, 0)), Gpu("T4", (7, 5))
 LLAMA = Model("llama", model_type="llama", dtype="fp16")

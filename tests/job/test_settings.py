@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.layer import read_flags
 from preflight.job.record import Job
 from preflight.job.settings import SETTINGS

@@ -1,6 +1,6 @@
 import pytest
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.machine import cards
 from preflight.machine.cards import common_cards, completed, find_card
 from preflight.machine.record import Gpu

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import preflight
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.machine import interpreter, system
 from preflight.machine.probe import probe_machine
 

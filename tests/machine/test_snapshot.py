@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.libraries.record import InstalledCode
 from preflight.machine.private import without_private_names
 from preflight.machine.record import CudaRuntime, Disks, Gpu, GpuProcess, Machine, TorchBuild, UnmetRequirement

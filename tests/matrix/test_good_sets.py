@@ -1,10 +1,10 @@
 import pytest
 
+from preflight.check.plan import with_planned_packages
 from preflight.machine.record import Machine
 from preflight.matrix.good_sets import is_known_good, nearest_good_set, plan_set
 from preflight.matrix.load import load_matrix
 from preflight.matrix.setup import Setup
-from preflight.planning import with_planned_packages
 from tests.rules.builders import (
     CHATGLM1,
     CHATGLM2,

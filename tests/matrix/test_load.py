@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.matrix.load import build_matrix, load_matrix, parse_matrix
 from preflight.matrix.validate import CONDITIONS
 from preflight.rules.judge import judge

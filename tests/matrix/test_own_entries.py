@@ -4,7 +4,7 @@ import re
 import pytest
 
 import preflight
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from tests.setups import WORKING, run_python, write_json
 
 ENTRY = """format = 1

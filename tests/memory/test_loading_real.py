@@ -11,8 +11,8 @@ from preflight.memory.loading import load_and_prepare
 from preflight.memory.parameters import parameter_of
 from preflight.memory.setup import set_up
 from preflight.memory.share import whole_model
-from preflight.model.config import read_shape
-from preflight.model.layout import all_weights, linear_names
+from preflight.model.architecture.config import read_shape
+from preflight.model.architecture.layout import all_weights, linear_names
 from preflight.model.record import Model
 from tests.model.real import CONFIGS, build, config_of
 

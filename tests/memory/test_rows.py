@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from preflight.model.families import FAMILIES
+from preflight.model.architecture.families import FAMILIES
 from tools.measure_memory.history import MIB, alive_at_peak
 from tools.measure_memory.plan import read_plans
 from tools.memory_rows import predict, read_rows

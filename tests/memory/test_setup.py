@@ -7,9 +7,9 @@ from preflight.machine.record import Machine
 from preflight.memory.loading import MIB, load_and_prepare
 from preflight.memory.setup import set_up
 from preflight.memory.share import whole_model
-from preflight.model.catalogue import look_up
-from preflight.model.config import read_shape
-from preflight.model.layout import count_params
+from preflight.model.architecture.config import read_shape
+from preflight.model.architecture.layout import count_params
+from preflight.model.sources.catalogue import look_up
 
 
 def setup_of(name, packages, **settings):

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from preflight.errors import InputError
-from preflight.findings import Skip
-from preflight.model import catalogue
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.model.as_json import model_from_json, model_to_json
 from preflight.model.record import Model
+from preflight.model.sources import catalogue
 
 SAMPLE = model_to_json(catalogue.look_up("chatglm2-6b-int4"))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.model.find import find_model
 from tests.model.samples import CHATGLM2, LLAMA, write_model, write_snapshot
 

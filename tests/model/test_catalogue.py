@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from preflight.model import catalogue
-from preflight.model.config import checked_shape, read_shape
-from preflight.model.families import FAMILIES
-from preflight.model.layout import count_params
-from preflight.model.names import key_of
+from preflight.model.architecture.config import checked_shape, read_shape
+from preflight.model.architecture.families import FAMILIES
+from preflight.model.architecture.layout import count_params
 from preflight.model.record import Quantization
+from preflight.model.sources import catalogue
+from preflight.model.sources.names import key_of
 from preflight.model.traits import TRAITS
 from tests.model.samples import LLAMA, write_model
 

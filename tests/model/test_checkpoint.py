@@ -1,6 +1,12 @@
 import pytest
 
-from preflight.model.checkpoint import config_traits, read_dtype, read_quantization, tokenizer_format, weight_format
+from preflight.model.files.checkpoint import (
+    config_traits,
+    read_dtype,
+    read_quantization,
+    tokenizer_format,
+    weight_format,
+)
 from preflight.model.record import Quantization
 
 

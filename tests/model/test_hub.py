@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from preflight.errors import InputError
-from preflight.model import hub
+from preflight.base.errors import InputError
 from preflight.model.find import find_model
+from preflight.model.sources import hub
 from tests.model.samples import CHATGLM2, CHATGLM_FILES, LLAMA
 
 pytest.importorskip("huggingface_hub")

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
+from preflight.model.architecture.layout import count_params
 from preflight.model.as_json import model_from_json, model_to_json
+from preflight.model.files.safetensors import read_header
 from preflight.model.find import find_model
-from preflight.model.layout import count_params
-from preflight.model.safetensors import read_header
 from tests.model.real import GROUPED, T5, build
 
 MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 8, "attn_layer_indices": [1]}

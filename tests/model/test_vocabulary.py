@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from preflight.model.files.safetensors import DamagedFileError
 from preflight.model.find import find_model
-from preflight.model.safetensors import DamagedFileError
-from preflight.model.token_tables import read_table
+from preflight.model.tokenizer.token_tables import read_table
 from tests.model.samples import LLAMA, write_model
 from tests.model.saved import edit_json, load_tokenizer, save_tokenizer
 from tests.model.test_weights import seeded

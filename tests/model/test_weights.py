@@ -5,9 +5,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from preflight.model.adapter import with_adapter
-from preflight.model.damage import read_weight_file
+from preflight.model.files.damage import read_weight_file
+from preflight.model.files.weights import listed_weights
 from preflight.model.find import find_model
-from preflight.model.weights import listed_weights
 from tests.model import real
 from tests.model.samples import LLAMA, write_model
 from tests.model.saved import INDEX, ROWS, edit_json, save_adapter, save_model

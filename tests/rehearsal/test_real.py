@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import preflight
+from preflight.model.architecture.layout import count_params
 from preflight.model.find import find_model
-from preflight.model.layout import count_params
 from preflight.rehearsal.child.plan import STAGES, Plan
 from preflight.rehearsal.files import config_from_shape
 from preflight.rehearsal.process import Ending

@@ -3,9 +3,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import preflight
+from preflight.base.versions import dotted
 from preflight.libraries.facts import releases, requirements, requires_python
 from preflight.matrix.ranges import in_range
-from preflight.versions import dotted
 from tests.setups import RTX_4090, write_json
 
 LORA = {"model": "llama-2-7b-hf", "lora_targets": "q_proj,v_proj"}

@@ -3,7 +3,7 @@ import re
 import click
 import pytest
 
-from preflight.findings import Finding
+from preflight.base.findings import Finding
 from preflight.report.problems import finding_lines
 from preflight.report.terminal import report_text
 from preflight.report.text import Console

@@ -4,8 +4,8 @@ from preflight.job.record import Job, Origin
 from preflight.machine.record import Gpu, Machine, TorchBuild
 from preflight.matrix.load import load_matrix
 from preflight.memory.record import Estimate
+from preflight.model.architecture.shape import Shape
 from preflight.model.record import Model, Quantization
-from preflight.model.shape import Shape
 from preflight.rules.facts import Facts
 from preflight.rules.judge import judge
 

@@ -1,6 +1,6 @@
 import pytest
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.configs import read_arguments
 from preflight.job.deepspeed import read_deepspeed
 from preflight.job.layer import Request, read_flags

@@ -1,7 +1,7 @@
 import pytest
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.machine.record import Machine
 from preflight.matrix.load import load_matrix
 from preflight.model.record import Model

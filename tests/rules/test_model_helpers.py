@@ -1,6 +1,6 @@
 import pytest
 
-from preflight.model.catalogue import look_up
+from preflight.model.sources.catalogue import look_up
 from tests.rules.builders import LLAMA, OF_2023, found, machine, skipped
 
 IDS = {"helper-missing", "sentencepiece-missing", "tiktoken-missing"}

@@ -3,10 +3,10 @@ import json
 import pytest
 
 import preflight
-from preflight.errors import InputError
+from preflight.base.errors import InputError
+from preflight.check.gather import Where, gather
+from preflight.check.run import assess
 from preflight.explain import causes_of
-from preflight.gathering import Where, gather
-from preflight.pipeline import assess
 from preflight.rehearsal.record import Failure, Frame, Measured, Rehearsal, Size, Stage
 from tests.setups import BROKEN, WORKING, write_json
 

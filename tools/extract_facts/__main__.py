@@ -13,7 +13,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from preflight.files import write_atomically
+from preflight.base.files import write_atomically
 from preflight.libraries.facts import FACTS_FILE
 from preflight.libraries.readers import (
     ATTENTION_FLAGS,

@@ -12,8 +12,8 @@ import peft
 import torch
 import transformers
 
+from preflight.base.versions import release
 from preflight.job.record import ALL_LINEAR, Job
-from preflight.versions import release
 from tools.measure_memory.plan import Plan
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

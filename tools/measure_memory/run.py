@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import pynvml
 import torch
 
-from preflight.model.config import read_shape
+from preflight.model.architecture.config import read_shape
 from tools.measure_memory.history import MIB, alive_at_peak
 from tools.measure_memory.models import load, prepare, write_checkpoint
 from tools.measure_memory.plan import Plan

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Mapping
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.command.launch import PYTHON, Launch, program_name
 from preflight.job.command.shell import UNKNOWN
 from preflight.machine.system import find_program

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Mapping, NamedTuple
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.job.command.launch import Launch
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import read_arguments
@@ -24,8 +24,8 @@ from preflight.job.script.parsers import UNKNOWN
 from preflight.machine.private import RECORDED_VARIABLES, recorded_variables
 from preflight.machine.record import Machine
 from preflight.machine.visible import VARIABLE, visible_gpus
-from preflight.model import catalogue
-from preflight.model.names import is_hub_id
+from preflight.model.sources import catalogue
+from preflight.model.sources.names import is_hub_id
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 

@@ -7,8 +7,8 @@ import re
 from types import MappingProxyType
 from typing import Mapping, NamedTuple, Sequence
 
-from preflight.errors import InputError
-from preflight.files import read_small_file
+from preflight.base.errors import InputError
+from preflight.base.files import read_small_file
 from preflight.job.command.options import leading_options
 from preflight.job.command.shell import ASSIGNMENT, LENGTH_LIMIT, UNKNOWN, commands_in
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, Mapping
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.configs import read_arguments
 from preflight.job.layer import Request
 from preflight.job.record import Origin

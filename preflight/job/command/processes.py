@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Mapping, NamedTuple
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.job.command.launch import Launch
 from preflight.job.command.options import read_arguments
 from preflight.job.command.overrides import FROM_COMMAND, with_overrides

@@ -6,8 +6,8 @@ import os
 import re
 from typing import Any, Iterator, Mapping, NamedTuple
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.job.command.launch import Launch
 from preflight.job.command.names import (
     CONFIG_SUFFIXES,

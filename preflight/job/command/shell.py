@@ -6,7 +6,7 @@ import os
 import re
 from typing import Iterator, Mapping, NamedTuple
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 
 UNKNOWN = "\0"  # stands in a word for what only running something would tell; no real argument can hold it
 LENGTH_LIMIT = 128 * 1024

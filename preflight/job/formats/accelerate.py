@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.job.formats.reading import Reading
 from preflight.job.formats.sharding import leave_out_other_splits, read_fsdp
 from preflight.job.layer import Request, bad_value

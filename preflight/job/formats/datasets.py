@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Iterator, Mapping, Tuple
 
-from preflight.files import read_json_object
-from preflight.findings import Skip
+from preflight.base.files import read_json_object
+from preflight.base.findings import Skip
 from preflight.job.formats.reading import Reading
 from preflight.job.settings import SETTING_BY_KEY
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from preflight.errors import InputError
-from preflight.files import DEPTH_LIMIT, as_text, parse_json_object, read_small_file
+from preflight.base.errors import InputError
+from preflight.base.files import DEPTH_LIMIT, as_text, parse_json_object, read_small_file
 
 
 def read_document(path: str) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.job.layer import Decision, Layer, Request, bad_value, read_setting
 from preflight.job.record import ALL_LINEAR, Origin
 from preflight.job.settings import SETTING_BY_KEY

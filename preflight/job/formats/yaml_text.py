@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from preflight.errors import InputError
-from preflight.files import DEPTH_LIMIT, as_text
+from preflight.base.errors import InputError
+from preflight.base.files import DEPTH_LIMIT, as_text
 
 SIZE_LIMIT_KIB = 256
 VALUE_LIMIT = 20_000  # with every alias written out

@@ -7,8 +7,8 @@ import os
 from types import MappingProxyType
 from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import Origin
 from preflight.job.script.parsers import LIBRARY_DEFAULT, Invocation

@@ -7,8 +7,8 @@ import os
 import warnings
 from typing import Sequence
 
-from preflight.errors import InputError
-from preflight.files import read_small_file
+from preflight.base.errors import InputError
+from preflight.base.files import read_small_file
 
 SIZE_LIMIT_KIB = 512  # for the script and its modules together
 # A checkout of one of these beside the script is still the library.

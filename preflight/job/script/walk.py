@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import os
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.script import builtins, libraries
 from preflight.job.script.parsers import Invocation, Parsers
 from preflight.job.script.sources import Sources

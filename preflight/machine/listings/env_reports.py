@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Mapping, Sequence
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.machine.listings.package_lists import VERSION, package_name
 from preflight.machine.record import GPU_COUNT_UNKNOWN, Gpu, Machine, TorchBuild
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
+from preflight.base.versions import release
 from preflight.machine.cards import reserve_mib
 from preflight.machine.record import Gpu, GpuProcess, Machine, NvmlFault
-from preflight.versions import release
 
 _DRIVER = re.compile(r"NVIDIA-SMI [0-9.]+ .*?(?:Driver|KMD) Version: ([0-9]{3}\.[0-9.]+)")
 _DRIVER_CUDA = re.compile(r"CUDA (?:UMD )?Version: ([0-9]{1,2}\.[0-9])")

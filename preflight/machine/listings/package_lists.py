@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Mapping, NamedTuple, Sequence
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
+from preflight.base.versions import release
 from preflight.machine.packages import DEPENDENCIES, normalized, presence
 from preflight.machine.record import Machine, TorchBuild
-from preflight.versions import release
 
 VERSION = r"[0-9][0-9A-Za-z.+!_]{0,99}"
 

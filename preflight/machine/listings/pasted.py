@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.machine.cards import CUT_SHORT, completed
 from preflight.machine.listings.env_reports import read_env_reports
 from preflight.machine.listings.nvidia_smi import read_nvidia_smi

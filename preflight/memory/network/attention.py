@@ -9,7 +9,7 @@ from preflight.memory.network.norms import norm
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import ITEM_SIZE, Tape, Tensor, apply
 from preflight.memory.trace.ledger import Block
-from preflight.model.layout import LayerKind, Mixer
+from preflight.model.architecture.layout import LayerKind, Mixer
 
 
 def attention(context: Context, x: Tensor, module: Module, mixer: Mixer) -> Attended:

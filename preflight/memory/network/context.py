@@ -8,7 +8,7 @@ from preflight.memory.parameters import Parameter, parameter_of
 from preflight.memory.setup import Setup
 from preflight.memory.trace.autograd import ITEM_SIZE, Tape, Tensor, record
 from preflight.memory.trace.ledger import Block
-from preflight.model.layout import Weight
+from preflight.model.architecture.layout import Weight
 
 Module = Dict[str, Parameter]
 

@@ -16,7 +16,7 @@ from preflight.memory.network.norms import norm
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tensor
 from preflight.memory.trace.checkpoint import checkpoint
-from preflight.model.layout import LayerKind, layer_weights
+from preflight.model.architecture.layout import LayerKind, layer_weights
 
 
 def stack(context: Context, x: Tensor, kinds: Sequence[LayerKind]) -> Tensor:

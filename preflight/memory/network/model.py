@@ -12,7 +12,7 @@ from preflight.memory.network.norms import norm
 from preflight.memory.share import Share
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tape, Tensor, apply, record
-from preflight.model.layout import input_weights, output_weights
+from preflight.model.architecture.layout import input_weights, output_weights
 
 
 class Body(NamedTuple):

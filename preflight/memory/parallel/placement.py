@@ -9,7 +9,7 @@ from preflight.memory.parameters import parameter_of, tensor_sizes
 from preflight.memory.setup import Setup
 from preflight.memory.share import Share, weights_in, whole_model
 from preflight.memory.trace.autograd import ITEM_SIZE
-from preflight.model.layout import Weight
+from preflight.model.architecture.layout import Weight
 
 EMPTY = Share((), embedding=False, final_norm=False, head=False)
 

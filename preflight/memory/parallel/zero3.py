@@ -10,7 +10,7 @@ from preflight.memory.setup import Setup
 from preflight.memory.share import Seat, whole_model
 from preflight.memory.step import Footprint, ledger_with, model_copies, optimizer_for
 from preflight.memory.trace.autograd import ITEM_SIZE
-from preflight.model.layout import all_weights
+from preflight.model.architecture.layout import all_weights
 
 
 def zero3_rank(seat: Seat) -> Footprint:

@@ -16,7 +16,7 @@ import torch
 import transformers
 from jobs import VOCABULARY, arguments, llama, losses_of, random_row, rows, saved_llama, train, with_lora
 
-import preflight.gathering
+from preflight.check import gather
 from preflight.machine.record import Gpu, TorchBuild
 
 SCENARIOS = {}
@@ -35,18 +35,18 @@ def arrow(listed):
 
 @contextlib.contextmanager
 def small_gpu(free_mib):
-    probe = preflight.gathering.probe_machine
+    probe = gather.probe_machine
 
     def with_card(*given, **keywords):
         card = Gpu("NVIDIA GeForce RTX 3060", (8, 6), free_mib, free_mib)
         machine = probe(*given, **keywords)
         return machine._replace(gpus=(card,), driver="580.65.06", torch_build=TorchBuild("cuda", (12, 8)), env={})
 
-    preflight.gathering.probe_machine = with_card
+    gather.probe_machine = with_card
     try:
         yield
     finally:
-        preflight.gathering.probe_machine = probe
+        gather.probe_machine = probe
 
 
 def large_tokenizer(pad_token="w0"):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.command.interpreter import interpreter_of
 from preflight.job.command.launch import parse_command
 from tests.job.reading import job_of, known, read, write_files

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.command.options import read_arguments
 from preflight.job.command.shell import LENGTH_LIMIT, UNKNOWN, commands_in
 

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.configs import read_config
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.yaml_text import parse_yaml

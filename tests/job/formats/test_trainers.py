@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import preflight
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.configs import read_arguments, read_config
 from preflight.job.record import COMMAND, Origin
 from tests.setups import RTX_4090, write_json

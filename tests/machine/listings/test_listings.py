@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import preflight
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.machine.listings.pasted import LINE_LIMIT, read_listings
 from preflight.machine.packages import presence
 from preflight.machine.record import GpuProcess, TorchBuild

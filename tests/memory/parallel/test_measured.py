@@ -5,7 +5,7 @@ import pytest
 from preflight.job.record import Job
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.estimate import estimate_memory
-from preflight.model.config import read_shape
+from preflight.model.architecture.config import read_shape
 from preflight.model.record import Model
 from tests.memory.parallel.builders import MIB, PARAMS, SHAPE, estimate
 from tools.memory_rows import read_rows

@@ -9,8 +9,8 @@ from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.memory.parallel.placement import joined, place
 from preflight.memory.setup import set_up
-from preflight.model.config import read_shape
-from preflight.model.layout import count_params
+from preflight.model.architecture.config import read_shape
+from preflight.model.architecture.layout import count_params
 from preflight.model.record import Model
 
 torch = pytest.importorskip("torch")

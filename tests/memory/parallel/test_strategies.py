@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from preflight.findings import Skip
+from preflight.base.findings import Skip
 from preflight.job.record import Job
 from preflight.machine.cards import common_cards
 from preflight.machine.record import Machine

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping, NamedTuple
 
-from preflight.model.checkpoint import read_quantization
+from preflight.model.files.checkpoint import read_quantization
 
 
 class KnownCode(NamedTuple):

@@ -6,13 +6,13 @@ import os
 import zlib
 from typing import Any, Collection, Mapping
 
-from preflight.cache import cached, file_stamp
-from preflight.files import read_json_object
-from preflight.model.checkpoint import section
-from preflight.model.damage import read_part, stand_in_fault
+from preflight.base.cache import cached, file_stamp
+from preflight.base.files import read_json_object
+from preflight.model.files.checkpoint import section
+from preflight.model.files.damage import read_part, stand_in_fault
+from preflight.model.files.safetensors import DamagedFileError
 from preflight.model.record import Fault, Model, Tokenizer
-from preflight.model.safetensors import DamagedFileError
-from preflight.model.token_tables import TokenTable, checked_ids, read_table
+from preflight.model.tokenizer.token_tables import TokenTable, checked_ids, read_table
 
 _TABLES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json")  # the first that exists is loaded
 _OTHER_FILES = ("ice_text.model", "sentencepiece.bpe.model", "qwen.tiktoken", "merges.txt", "vocab.txt")

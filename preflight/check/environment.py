@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Collection, Iterator, NamedTuple, Sequence
 
-from preflight.gathering import Where, gather_machine
+from preflight.check.gather import Where, gather_machine
+from preflight.check.run import assess
 from preflight.job.layer import Request, read_flags
 from preflight.machine.record import Machine
 from preflight.machine.visible import VARIABLE
 from preflight.matrix.load import load_matrix, with_own_entries
 from preflight.matrix.record import Matrix
 from preflight.model.record import Model
-from preflight.pipeline import assess
 from preflight.report.record import Report
 from preflight.rules.gpus import DRIVER_FAULTS
 from preflight.rules.judge import finding_ids, known_ids

@@ -7,8 +7,8 @@ import re
 import zlib
 from typing import Any, Mapping
 
-from preflight.cache import cached, file_stamp
-from preflight.errors import InputError
+from preflight.base.cache import cached, file_stamp
+from preflight.base.errors import InputError
 
 # tokenizer.json runs to tens of megabytes. The added tokens and the pipeline open it, and the merges close it.
 _HEAD_BYTES = 2 * 2**20

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Dict, Iterator, Literal, NamedTuple
 
-from preflight.model.families import FAMILIES
-from preflight.model.shape import Shape
+from preflight.model.architecture.families import FAMILIES
+from preflight.model.architecture.shape import Shape
 
 WeightKind = Literal["linear", "expert", "router", "head", "embedding", "plain"]
 Mixer = Literal["full", "window", "linear"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Callable, Dict, Mapping
 
-from preflight.errors import InputError
-from preflight.model.families import FAMILIES
-from preflight.model.shape import Shape
+from preflight.base.errors import InputError
+from preflight.model.architecture.families import FAMILIES
+from preflight.model.architecture.shape import Shape
 
 Config = Mapping[str, Any]
 Figures = Dict[str, Any]

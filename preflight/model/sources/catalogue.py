@@ -6,9 +6,9 @@ import json
 import os
 from typing import Any, Iterator, Mapping, Sequence
 
-from preflight.model.names import key_of, refers_to
+from preflight.model.architecture.shape import Shape
 from preflight.model.record import Model, Quantization
-from preflight.model.shape import Shape
+from preflight.model.sources.names import key_of, refers_to
 
 CATALOGUE_PATH = os.path.join(os.path.dirname(__file__), "catalogue.txt")
 

@@ -6,10 +6,10 @@ import os
 import zlib
 from typing import Any, Mapping, NamedTuple
 
-from preflight.cache import cached, file_stamp
-from preflight.files import read_small_file
-from preflight.findings import Skip
-from preflight.model.checkpoint import is_true, section
+from preflight.base.cache import cached, file_stamp
+from preflight.base.files import read_small_file
+from preflight.base.findings import Skip
+from preflight.model.files.checkpoint import is_true, section
 from preflight.model.traits import MODELING_TRAITS, TOKENIZER_TRAITS
 
 # ChatGLM-6B registers its language model under the last two only.
@@ -69,7 +69,7 @@ def _read_module(folder: str, module: str, class_name: str) -> dict[str, list[st
     source = read_small_file(os.path.join(folder, f"{module}.py"))
 
     def parse() -> dict[str, list[str]]:
-        from preflight.model import code_imports, code_traits
+        from preflight.model.code import code_imports, code_traits
 
         tree = code_traits.parse(source)
         return {

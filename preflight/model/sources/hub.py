@@ -9,11 +9,11 @@ import sys
 import tempfile
 from typing import Any, Mapping
 
-from preflight.errors import InputError
-from preflight.files import SIZE_LIMIT_MIB
-from preflight.model.folder import read_model
+from preflight.base.errors import InputError
+from preflight.base.files import SIZE_LIMIT_MIB
+from preflight.model.files.weights import listed_weights
 from preflight.model.record import Model
-from preflight.model.weights import listed_weights
+from preflight.model.sources.folder import read_model
 
 REQUEST_TIMEOUT_S = 5
 TOTAL_TIMEOUT_S = 15

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Iterator, Mapping, NamedTuple
 
-from preflight.files import read_small_file
+from preflight.base.files import read_small_file
 from preflight.model.record import Place
 
 # transformers 4 prefers its own variables to the hub's.

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.errors import InputError
-from preflight.findings import Skip
-from preflight.gathering import Gathered
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
+from preflight.check.gather import Gathered
 from preflight.job.layer import Request, read_flags
 from preflight.job.record import Job
 from preflight.job.remote_code import as_it_loads
 from preflight.job.resolve import resolve_job
 from preflight.machine.record import Machine
 from preflight.memory.largest import FitTable, LargestBatch, largest_batch
-from preflight.model.families import FAMILIES
+from preflight.model.architecture.families import FAMILIES
 from preflight.model.record import Model
 
 LENGTHS = (256, 512, 1024, 2048, 4096, 8192)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, Iterator, NamedTuple
 
-from preflight.model.damage import read_whole
-from preflight.model.safetensors import DamagedFileError
+from preflight.model.files.damage import read_whole
+from preflight.model.files.safetensors import DamagedFileError
 
 TABLE_LIMIT_MIB = 128
 

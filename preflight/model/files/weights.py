@@ -8,13 +8,11 @@ import re
 import zlib
 from typing import Any, Collection, Iterator, Mapping
 
-from preflight.cache import cached, file_stamp
-from preflight.model.caches import file_size, unfinished_bytes
-from preflight.model.damage import read_weight_file, read_whole, stand_in_fault
-from preflight.model.families import FAMILIES
-from preflight.model.record import Fault, Model, StoredWeights
-from preflight.model.safetensors import DamagedFileError, StoredTensor
-from preflight.model.tensors import (
+from preflight.base.cache import cached, file_stamp
+from preflight.model.architecture.families import FAMILIES
+from preflight.model.files.damage import read_weight_file, read_whole, stand_in_fault
+from preflight.model.files.safetensors import DamagedFileError, StoredTensor
+from preflight.model.files.tensors import (
     embedding_rows,
     expected_weights,
     has_size,
@@ -23,6 +21,8 @@ from preflight.model.tensors import (
     size_text,
     weights_for,
 )
+from preflight.model.record import Fault, Model, StoredWeights
+from preflight.model.sources.caches import file_size, unfinished_bytes
 
 INDEX_LIMIT_MIB = 64
 MIB = 2**20
@@ -31,7 +31,8 @@ MIB = 2**20
 _ENTRIES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _SHARD = r"(model|pytorch_model)-[0-9]+-of-[0-9]+\.(safetensors|bin)"
 _READERS = [
-    os.path.join(os.path.dirname(__file__), f"{name}.py") for name in ("weights", "damage", "tensors", "layout")
+    os.path.join(os.path.dirname(__file__), f"{name}.py")
+    for name in ("weights", "damage", "tensors", "../architecture/layout")
 ]
 
 

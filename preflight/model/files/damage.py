@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
+from preflight.model.files.safetensors import DamagedFileError, StoredTensor, read_header
 from preflight.model.record import Fault
-from preflight.model.safetensors import DamagedFileError, StoredTensor, read_header
 
 # https://github.com/git-lfs/git-lfs/blob/main/docs/spec.md
 _POINTER = b"version https://git-lfs"

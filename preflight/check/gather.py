@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Sequence
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
+from preflight.check.plan import with_assumed_cards, with_planned_packages
+from preflight.check.replay import planned_in
 from preflight.job.configs import read_configs
 from preflight.job.layer import Request, read_flags
 from preflight.job.locations import locate_model, with_disks
@@ -22,8 +24,6 @@ from preflight.matrix.good_sets import plan_set
 from preflight.matrix.load import load_matrix
 from preflight.model.as_json import model_from_json
 from preflight.model.record import Model, Quantization
-from preflight.planning import with_assumed_cards, with_planned_packages
-from preflight.replay import planned_in
 
 if TYPE_CHECKING:
     from preflight.data.record import Data

@@ -6,8 +6,8 @@ import shlex
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Sequence
 
-from preflight.errors import InputError
-from preflight.findings import Skip
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
 from preflight.job.saved import Asked
 from preflight.machine.fields import Fields
 from preflight.matrix.load import build_matrix, load_matrix

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Mapping, NamedTuple
 
-from preflight.versions import Release
+from preflight.base.versions import Release
 
 
 class Span(NamedTuple):

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any, BinaryIO
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 
 SIZE_LIMIT_MIB = 4
 DEPTH_LIMIT = 32  # of a config

@@ -9,7 +9,7 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any, Literal, Mapping, NamedTuple
 
-from preflight.model import towers
+from preflight.model.architecture import towers
 
 Norm = Literal["rms", "rms-fp32", "rms-mixed", "layer"]
 

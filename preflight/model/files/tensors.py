@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Dict, Iterable, Mapping, Tuple
 
-from preflight.model.layout import Weight, all_weights
-from preflight.model.safetensors import StoredTensor
-from preflight.model.shape import Shape
+from preflight.model.architecture.layout import Weight, all_weights
+from preflight.model.architecture.shape import Shape
+from preflight.model.files.safetensors import StoredTensor
 
 Expected = Dict[str, Tuple[Weight, ...]]  # by the end of a module's name
 

@@ -10,7 +10,7 @@ import math
 import os
 from typing import Any, BinaryIO, NamedTuple
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 
 HEADER_LIMIT_MIB = 16
 _LENGTH_BYTES = 8

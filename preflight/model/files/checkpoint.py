@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Collection, Literal, Mapping
 
-from preflight.errors import InputError
+from preflight.base.errors import InputError
+from preflight.model.architecture.shape import Shape
 from preflight.model.record import Quantization
-from preflight.model.shape import Shape
 
 _DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _BITS_OF_METHOD = {"fp8": 8, "fbgemm_fp8": 8, "eetq": 8, "mxfp4": 4}

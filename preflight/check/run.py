@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Callable, Mapping, Sequence
 
+from preflight.base.errors import InputError
+from preflight.base.findings import Skip
+from preflight.check.gather import Where, gather, gather_data
+from preflight.check.replay import Seen, command_text, over_saved_asking, own_entries, seen_in
 from preflight.data.length import with_data_length
-from preflight.errors import InputError
-from preflight.findings import Skip
-from preflight.gathering import Where, gather, gather_data
 from preflight.job.layer import Request
 from preflight.job.remote_code import as_it_loads
 from preflight.job.resolve import resolve_job
@@ -20,7 +21,6 @@ from preflight.matrix.setup import Setup
 from preflight.memory.advice import with_advice
 from preflight.memory.estimate import cards_that_fit, estimate_memory
 from preflight.model.record import Model
-from preflight.replay import Seen, command_text, over_saved_asking, own_entries, seen_in
 from preflight.report.record import Report
 from preflight.rules.facts import Facts
 from preflight.rules.judge import finding_ids, judge

@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 from typing import Any, Collection, Iterable, Mapping
 
-from preflight.errors import InputError
-from preflight.files import read_json_object
-from preflight.findings import Skip
-from preflight.model import catalogue, checkpoint
-from preflight.model.config import read_shape
-from preflight.model.known_code import kernel_packages, known_code
+from preflight.base.errors import InputError
+from preflight.base.files import read_json_object
+from preflight.base.findings import Skip
+from preflight.model.architecture.config import read_shape
+from preflight.model.code.known_code import kernel_packages, known_code
+from preflight.model.files import checkpoint
+from preflight.model.files.weights import read_weights
 from preflight.model.record import Model, Place
-from preflight.model.tokenizer import json_traits, settings_traits
+from preflight.model.sources import catalogue
+from preflight.model.tokenizer.requirements import json_traits, settings_traits
+from preflight.model.tokenizer.vocabulary import read_tokenizer
 from preflight.model.traits import MODELING_TRAITS, TOKENIZER_JSON_TRAITS, TOKENIZER_SETTINGS_TRAITS, TOKENIZER_TRAITS
-from preflight.model.vocabulary import read_tokenizer
-from preflight.model.weights import read_weights
 
 _CODE_TRAITS = MODELING_TRAITS | TOKENIZER_TRAITS
 _TOKENIZER_FILE_TRAITS = TOKENIZER_JSON_TRAITS | TOKENIZER_SETTINGS_TRAITS
@@ -52,7 +53,7 @@ def read_model(name: str, place: Place, config_path: str, file_names: Collection
         tokenizer_format=checkpoint.tokenizer_format(file_names, model.traits),
     )
     if model.shape is None:
-        from preflight.model.inferred import infer_shape
+        from preflight.model.architecture.inferred import infer_shape
 
         shape = infer_shape(config, folder, file_names)
         model = model._replace(shape=shape, shape_is_inferred=shape is not None)
@@ -131,7 +132,7 @@ def _settle(model: Model, decided: frozenset[str], present: Iterable[str]) -> Mo
 
 
 def _with_custom_code(model: Model, folder: str, config: Mapping[str, Any], settings: Mapping[str, Any]) -> Model:
-    from preflight.model.custom_code import read_modeling_code, read_tokenizer_code
+    from preflight.model.code.custom_code import read_modeling_code, read_tokenizer_code
 
     modeling, tokenizer = read_modeling_code(folder, config), read_tokenizer_code(folder, settings)
     if modeling.decided:

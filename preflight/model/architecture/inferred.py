@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any, Collection, Mapping
 
-from preflight.errors import InputError
-from preflight.model.config import read_shape
-from preflight.model.layout import LayerKind, count_params, layer_weights
-from preflight.model.safetensors import StoredTensor, read_header
-from preflight.model.shape import Shape
+from preflight.base.errors import InputError
+from preflight.model.architecture.config import read_shape
+from preflight.model.architecture.layout import LayerKind, count_params, layer_weights
+from preflight.model.architecture.shape import Shape
+from preflight.model.files.safetensors import StoredTensor, read_header
 
 _TOLERANCE = 0.02
 _LONGEST_CONVOLUTION = 16

@@ -1,0 +1,1 @@
+"""What every stage uses. Nothing here knows about a job."""

@@ -1,0 +1,1 @@
+"""The sizes and layers of a model, by its family."""

@@ -1,0 +1,1 @@
+"""Reading a model's custom code without running it."""

@@ -1,0 +1,1 @@
+"""Reading a tokenizer's files without loading it."""
