@@ -153,10 +153,10 @@ def _facts(
 
 def _qualify(report: Report) -> None:
     """A command is the whole job, so a go that rests on anything else says so."""
-    from preflight.memory.hinges import hinges
+    from preflight.memory.assumptions import risky_assumptions
 
     if report.model is None:
         report.verdict = "unknown"
         report.skipped += (Skip("model", "the command doesn't show which model it loads"),)
     elif report.memory is None or report.memory.fit != "no":  # else a warning says so already
-        report.hinges = hinges(report.machine, report.model, report.job)
+        report.hinges = risky_assumptions(report.machine, report.model, report.job)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from preflight.memory.setup import Setup
-from preflight.memory.step import Spread
+from preflight.memory.resolved_job import ResolvedJob
+from preflight.memory.step import JobFootprint
 from preflight.model.record import Model
 
 INFERRED_MARGIN = 0.25
@@ -20,9 +20,9 @@ _TRAINERS = {"llamafactory": "LLaMA-Factory", "axolotl": "Axolotl"}
 _PACKINGS = {"gptq": "GPTQ", "awq": "AWQ", "fp8": "FP8", "vendor": "the model's own packed"}
 
 
-def caveats_for(setup: Setup, spread: Spread, model: Model) -> tuple[str, ...]:
+def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model) -> tuple[str, ...]:
     """Most important first. The usual job has none."""
-    job, caveats = setup.job, []
+    job, caveats = resolved.job, []
     if job.unmodelled:
         direction = "more or less" if job.may_need_more else "less"
         caveats.append(f"Not modelled, so the job may need {direction}: {'; '.join(job.unmodelled)}.")
@@ -31,22 +31,22 @@ def caveats_for(setup: Setup, spread: Spread, model: Model) -> tuple[str, ...]:
             f"{model.model_type} isn't modelled, and is taken for a Llama of its size: allow {INFERRED_MARGIN:.0%} "
             "either way. That margin was never measured."
         )
-    if spread.spilled and not spread.refused:
+    if job_footprint.spilled and not job_footprint.refused:
         caveats.append("Some layers stay on the CPU and are copied over for every token, which is slow.")
     if job.gpus > 1:
         strategy = _STRATEGIES[job.strategy] if job.strategy else "A device map"
         caveats.append(f"{strategy} was never measured on real multi-GPU hardware.")
-    if not setup.family.measured:
-        caveats.append(f"The {setup.shape.family} family was never measured on a GPU.")
-    if setup.shape.vision_layers:
+    if not resolved.family.measured:
+        caveats.append(f"The {resolved.shape.family} family was never measured on a GPU.")
+    if resolved.shape.vision_layers:
         caveats.append("Only the text side is traced: images take more.")
-    if setup.kernel == "flash":
+    if resolved.kernel == "flash":
         caveats.append("flash-attn's kernels were never measured.")
-    if setup.quantization and setup.quantization.method in _PACKINGS:
-        caveats.append(f"Kernels for {_PACKINGS[setup.quantization.method]} weights were never measured.")
+    if resolved.quantization and resolved.quantization.method in _PACKINGS:
+        caveats.append(f"Kernels for {_PACKINGS[resolved.quantization.method]} weights were never measured.")
     if job.trainer in _TRAINERS:
         caveats.append(f"{_TRAINERS[job.trainer]} is modelled as the plain Trainer.")
-    if paged := max(held.paged for held in spread.footprints):
+    if paged := max(footprint.paged for footprint in job_footprint.footprints):
         caveats.append(
             f"Paged optimizer state ({paged / 2**30:.1f} GiB) isn't counted: it moves to host RAM when the GPU is full."
         )

@@ -9,8 +9,8 @@ from preflight.job.record import Job
 from preflight.job.values import number_in
 from preflight.machine.record import Machine
 from preflight.memory.loading import MIB, load_and_prepare
-from preflight.memory.setup import set_up
-from preflight.memory.share import whole_model
+from preflight.memory.module_group import whole_model
+from preflight.memory.resolved_job import resolve_job
 from preflight.memory.step import optimizer_for
 from preflight.model.record import Model
 
@@ -33,11 +33,11 @@ class Saves(NamedTuple):
 def saves_of(machine: Machine, model: Model, job: Job) -> Saves | None:
     if model.shape is None:
         return None
-    setup = set_up(machine, model, model.shape, job, None)
-    trainable = load_and_prepare(setup, whole_model(model.shape), None).trainable
+    resolved = resolve_job(machine, model, model.shape, job, None)
+    trainable = load_and_prepare(resolved, whole_model(model.shape), None).trainable
     params = sum(tensor.numel for tensor in trainable)
     weights = sum(tensor.size for tensor in trainable)
-    optimizer = optimizer_for(setup, trainable)
+    optimizer = optimizer_for(resolved, trainable)
     state = optimizer.state + optimizer.paged
     least_weights, least_state = weights, 0 if job.is_assumed("optim") else state
     if job.is_assumed("dtype") or job.strategy not in (None, "ddp", "dp"):

@@ -11,14 +11,15 @@ from preflight.machine.record import Gpu, Machine
 from preflight.machine.visible import visible_gpus
 from preflight.memory.caveats import INFERRED_MARGIN, caveats_for
 from preflight.memory.context_size import context_mib
+from preflight.memory.device import Device
 from preflight.memory.host import host_need
 from preflight.memory.loading import MIB, load_and_prepare
+from preflight.memory.module_group import whole_model
 from preflight.memory.optimizers import optimizer_memory
 from preflight.memory.overhead import fragmentation
 from preflight.memory.record import Estimate, Fit, GpuNeed, Phase
-from preflight.memory.setup import AMPERE, set_up
-from preflight.memory.share import Seat, whole_model
-from preflight.memory.step import HOPPER, Footprint, Spread, footprint
+from preflight.memory.resolved_job import AMPERE, resolve_job
+from preflight.memory.step import HOPPER, Footprint, JobFootprint, trace_footprint
 from preflight.memory.trace.ledger import Part, Peak
 from preflight.model.architecture.layout import count_params
 from preflight.model.record import Model
@@ -30,103 +31,107 @@ def estimate_memory(machine: Machine, model: Model, job: Job) -> Estimate | Skip
     cards: list[Gpu | None] = list((visible_gpus(machine) or ())[: job.gpus])
     missing = cards[0] if cards and machine.gpu_assumed else None
     cards += [missing] * (job.gpus - len(cards))
-    seats = _seats(cards, machine, model, job)
-    return seats if isinstance(seats, Skip) else _estimate(seats, _trace(seats), model)
+    devices = _devices(cards, machine, model, job)
+    return devices if isinstance(devices, Skip) else _estimate(devices, _trace(devices), model)
 
 
 def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
     """The common cards on which the job fits, given as many of one kind as it asks for."""
-    traces: dict[object, Spread] = {}
+    traces: dict[object, JobFootprint] = {}
     fitting = []
     for card in common_cards():
-        seats = _seats([card] * job.gpus, machine, model, job)
-        if isinstance(seats, Skip):
+        devices = _devices([card] * job.gpus, machine, model, job)
+        if isinstance(devices, Skip):
             return ()
-        capability = seats[0].setup.capability
+        capability = devices[0].resolved.capability
         # Tensors differ only between these generations, unless the card's size decides where they go.
         behaviour = card if job.device_map else (capability >= AMPERE, capability >= HOPPER)
         if behaviour not in traces:
-            traces[behaviour] = _trace(seats)
-        if _estimate(seats, traces[behaviour], model).fit == "fits":
+            traces[behaviour] = _trace(devices)
+        if _estimate(devices, traces[behaviour], model).fit == "fits":
             fitting.append(card)
     return tuple(fitting)
 
 
-def _seats(cards: Sequence[Gpu | None], machine: Machine, model: Model, job: Job) -> list[Seat] | Skip:
+def _devices(cards: Sequence[Gpu | None], machine: Machine, model: Model, job: Job) -> list[Device] | Skip:
     if not model.shape:
         return Skip("memory", f"the {model.model_type or 'unknown'} architecture isn't modelled")
     if job.device_map and job.strategy:
         return Skip("memory", f"a device map and {job.strategy} can't be used together")
-    seats = []
+    devices = []
     for card in cards:
-        setup = set_up(machine, model, model.shape, job, card)
-        seats.append(Seat(card, setup, context_mib(card) * MIB))
-    if job.trains and not optimizer_memory(job.optim, (), seats[0].setup.behaviour):
+        resolved = resolve_job(machine, model, model.shape, job, card)
+        devices.append(Device(card, resolved, context_mib(card) * MIB))
+    if job.trains and not optimizer_memory(job.optim, (), devices[0].resolved.behaviour):
         return Skip("memory", f"the optimizer {job.optim} isn't modelled")
-    return seats
+    return devices
 
 
-def _trace(seats: Sequence[Seat]) -> Spread:
-    setup = seats[0].setup
-    if len(seats) > 1 or setup.job.strategy or setup.job.device_map:
-        from preflight.memory.parallel.spread import spread_over
+def _trace(devices: Sequence[Device]) -> JobFootprint:
+    resolved = devices[0].resolved
+    if len(devices) > 1 or resolved.job.strategy or resolved.job.device_map:
+        from preflight.memory.parallel.strategies import trace_devices
 
-        return spread_over(seats)
-    share = whole_model(setup.shape)
-    return Spread([footprint(setup, share, load_and_prepare(setup, share, seats[0].free))])
+        return trace_devices(devices)
+    modules = whole_model(resolved.shape)
+    return JobFootprint([trace_footprint(resolved, modules, load_and_prepare(resolved, modules, devices[0].free))])
 
 
-def _estimate(seats: Sequence[Seat], spread: Spread, model: Model) -> Estimate:
-    setup = seats[0].setup
-    resident = load_and_prepare(setup, whole_model(setup.shape), None)
+def _estimate(devices: Sequence[Device], job_footprint: JobFootprint, model: Model) -> Estimate:
+    resolved = devices[0].resolved
+    resident = load_and_prepare(resolved, whole_model(resolved.shape), None)
     margin = INFERRED_MARGIN if model.shape_is_inferred else 0.0
-    each = [_on_one_gpu(seat, held, margin) for seat, held in zip(seats, spread.footprints)]
-    fullest = min(each, key=_room)
+    each = [_on_one_gpu(device, footprint, margin) for device, footprint in zip(devices, job_footprint.footprints)]
+    fullest = min(each, key=_headroom)
     if fullest.available_mib is None:  # a card that is there says more than one that isn't
-        fullest = min((one for one in each if one.available_mib is not None), key=_room, default=fullest)
+        fullest = min((one for one in each if one.available_mib is not None), key=_headroom, default=fullest)
     paged_out = sum(
-        min(held.paged, max(0, held.paged + (one.required_mib - one.available_mib) * MIB))
-        for one, held in zip(each, spread.footprints)
+        min(footprint.paged, max(0, footprint.paged + (one.required_mib - one.available_mib) * MIB))
+        for one, footprint in zip(each, job_footprint.footprints)
         if one.available_mib is not None
     )
-    local_ranks = sum(seat.card is not None for seat in seats) or len(seats)
+    local_ranks = sum(device.card is not None for device in devices) or len(devices)
     return fullest._replace(
-        params=count_params(setup.shape),
+        params=count_params(resolved.shape),
         trainable_params=sum(tensor.numel for tensor in resident.trainable),
-        fit="no" if spread.refused else min((one.fit for one in each), key=_WORST_FIRST.index),
-        load_fit="no" if spread.refused else min((one.load_fit for one in each), key=_WORST_FIRST.index),
-        caveats=caveats_for(setup, spread, model),
+        fit="no" if job_footprint.refused else min((one.fit for one in each), key=_WORST_FIRST.index),
+        load_fit="no" if job_footprint.refused else min((one.load_fit for one in each), key=_WORST_FIRST.index),
+        caveats=caveats_for(resolved, job_footprint, model),
         per_gpu=tuple(one.per_gpu[0] for one in each),
-        host=host_need(setup, model, spread, paged_out, local_ranks),
-        spilled_mib=-(-spread.spilled // MIB),
+        host=host_need(resolved, model, job_footprint, paged_out, local_ranks),
+        spilled_mib=-(-job_footprint.spilled // MIB),
     )
 
 
-def _room(estimate: Estimate) -> tuple[bool, int]:
+def _headroom(estimate: Estimate) -> tuple[bool, int]:
     return estimate.fit != "no", (estimate.available_mib or 0) - estimate.required_mib
 
 
-def _on_one_gpu(seat: Seat, held: Footprint, margin: float) -> Estimate:
+def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate:
     """Without the figures that belong to the whole job."""
-    peaks: dict[Phase, Peak] = {"load": held.load_peak, "prepare": held.prepare_peak, "train": held.step.peak}
+    peaks: dict[Phase, Peak] = {
+        "load": footprint.load_peak,
+        "prepare": footprint.prepare_peak,
+        "train": footprint.step.peak,
+    }
     phase = max(peaks, key=lambda name: peaks[name].size)
-    peak, context = peaks[phase], seat.context
-    with_gaps = max(peak.size, held.step.peak.size + fragmentation(held.step))
-    doubt = int(margin * peak.size)
-    with_gaps += doubt
+    peak, context = peaks[phase], device.context
+    fragmented = max(peak.size, footprint.step.peak.size + fragmentation(footprint.step))
+    uncertainty = int(margin * peak.size)
+    fragmented += uncertainty
     need = GpuNeed(
-        name=seat.card.name if seat.card else None,
+        name=device.card.name if device.card else None,
         peak_allocated_mib=round(peak.size / MIB),
-        required_mib=round((with_gaps + context) / MIB),
-        available_mib=seat.card.free_mib if seat.card else None,
-        fit=_fit(peak.size - doubt, with_gaps, seat.free),
+        required_mib=round((fragmented + context) / MIB),
+        available_mib=device.card.free_mib if device.card else None,
+        fit=_fit(peak.size - uncertainty, fragmented, device.free),
     )
     return Estimate(
         params=0,
         trainable_params=0,
-        load_peak_mib=round(held.load_peak.size / MIB),
-        prepare_peak_mib=round(held.prepare_peak.size / MIB),
-        train_peak_mib=round(held.step.peak.size / MIB),
+        load_peak_mib=round(footprint.load_peak.size / MIB),
+        prepare_peak_mib=round(footprint.prepare_peak.size / MIB),
+        train_peak_mib=round(footprint.step.peak.size / MIB),
         peak_allocated_mib=need.peak_allocated_mib,
         peak_phase=phase,
         peak_moment=peak.moment,
@@ -136,7 +141,7 @@ def _on_one_gpu(seat: Seat, held: Footprint, margin: float) -> Estimate:
         required_mib=need.required_mib,
         available_mib=need.available_mib,
         fit=need.fit,
-        load_fit=_fit(held.load_peak.size, held.load_peak.size, seat.free),
+        load_fit=_fit(footprint.load_peak.size, footprint.load_peak.size, device.free),
         per_gpu=(need,),
     )
 
@@ -149,7 +154,7 @@ def _breakdown(parts: Mapping[Part, int], total_mib: int) -> dict[str, int]:
     return {part: mib for part, mib in rounded.items() if mib}
 
 
-def _fit(least: int, with_gaps: int, free: int | None) -> Fit:
+def _fit(least: int, fragmented: int, free: int | None) -> Fit:
     if free is None:
         return "unknown"
-    return "no" if least > free else "fits" if with_gaps <= free else "tight"
+    return "no" if least > free else "fits" if fragmented <= free else "tight"

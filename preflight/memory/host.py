@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from preflight.memory.loading import MIB
 from preflight.memory.record import HostNeed
-from preflight.memory.setup import Setup
-from preflight.memory.step import Spread, model_copies
+from preflight.memory.resolved_job import ResolvedJob
+from preflight.memory.step import JobFootprint, model_copies
 from preflight.memory.trace.autograd import ITEM_SIZE
 from preflight.model.architecture.layout import count_params
 from preflight.model.record import Model
@@ -14,11 +14,15 @@ _MAPS_CHECKPOINTS_SINCE = (4, 43)  # weights that need no cast stay views of the
 _LOAD_STRAIGHT_TO_THE_GPU = ("llamafactory", "axolotl")
 
 
-def host_need(setup: Setup, model: Model, spread: Spread, paged_out: int, local_ranks: int) -> HostNeed | None:
+def host_need(
+    resolved: ResolvedJob, model: Model, job_footprint: JobFootprint, paged_out: int, local_ranks: int
+) -> HostNeed | None:
     """None where the job keeps nothing of its model's size on the host."""
-    local = spread.footprints[:local_ranks]
+    local = job_footprint.footprints[:local_ranks]
     offloaded, pinning = sum(rank.offloaded for rank in local), sum(rank.pinning for rank in local)
-    loading = _copies_on_loading(setup, model, local_ranks) * count_params(setup.shape) * ITEM_SIZE[setup.job.dtype]
+    loading = (
+        _copies_on_loading(resolved, model, local_ranks) * count_params(resolved.shape) * ITEM_SIZE[resolved.job.dtype]
+    )
     needs = (
         HostNeed("offload", offloaded // MIB, (offloaded + pinning) // MIB),
         HostNeed("loading", loading // MIB, loading // MIB),
@@ -28,22 +32,22 @@ def host_need(setup: Setup, model: Model, spread: Spread, paged_out: int, local_
     return largest if largest.most_mib else None
 
 
-def _copies_on_loading(setup: Setup, model: Model, local_ranks: int) -> int:
-    job = setup.job
+def _copies_on_loading(resolved: ResolvedJob, model: Model, local_ranks: int) -> int:
+    job = resolved.job
     has_a_device_map = job.device_map or (job.trainer in _LOAD_STRAIGHT_TO_THE_GPU and job.strategy != "fsdp")
     if has_a_device_map or job.quant != "none" or model.quantization or job.strategy == "zero3":
         return 0  # tensor by tensor to the GPU; `zero.Init` splits each as it is made
     is_cast = job.dtype != model.dtype if model.dtype else job.dtype == "fp32"
-    if setup.behaviour.transformers >= _MAPS_CHECKPOINTS_SINCE and not is_cast:
+    if resolved.behaviour.transformers >= _MAPS_CHECKPOINTS_SINCE and not is_cast:
         return 0
     on_one_rank = job.strategy == "dp" or (
-        job.strategy == "fsdp" and fsdp_option(setup, "cpu_ram_efficient_loading") == "true"
+        job.strategy == "fsdp" and fsdp_option(resolved, "cpu_ram_efficient_loading") == "true"
     )
-    return model_copies(setup) * (1 if on_one_rank else local_ranks)
+    return model_copies(resolved) * (1 if on_one_rank else local_ranks)
 
 
-def fsdp_option(setup: Setup, name: str) -> str:
+def fsdp_option(resolved: ResolvedJob, name: str) -> str:
     """A value of `fsdp_config`, in lower case; empty where it isn't given."""
-    config = setup.job.train_args.get("fsdp_config")
+    config = resolved.job.train_args.get("fsdp_config")
     own = config.get(name, config.get(f"fsdp_{name}", "")) if isinstance(config, dict) else ""
-    return setup.job.fsdp_options.get(name, str(own).lower())
+    return resolved.job.fsdp_options.get(name, str(own).lower())

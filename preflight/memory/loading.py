@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple, Sequence
 
+from preflight.memory.module_group import ModuleGroup, weights_in
 from preflight.memory.parameters import (
     Parameter,
     Trainable,
@@ -12,8 +13,7 @@ from preflight.memory.parameters import (
     tensor_sizes,
     trainable_tensors,
 )
-from preflight.memory.setup import Setup
-from preflight.memory.share import Share, weights_in
+from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace.autograd import ITEM_SIZE
 from preflight.memory.trace.ledger import Ledger, Peak, with_remainder
 from preflight.model.architecture.history import history_of
@@ -33,87 +33,95 @@ class Resident(NamedTuple):
     trainable: Sequence[Trainable]
 
 
-def load_and_prepare(setup: Setup, share: Share, free: int | None) -> Resident:
-    held = [(parameter_of(weight, setup), layers) for weight, layers in weights_in(share, setup.shape)]
+def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | None) -> Resident:
+    parameters = [(parameter_of(weight, resolved), layers) for weight, layers in weights_in(modules, resolved.shape)]
     trainable = [
         tensor._replace(copies=tensor.copies * layers)
-        for parameter, layers in held
-        for tensor in trainable_tensors(parameter, setup)
+        for parameter, layers in parameters
+        for tensor in trainable_tensors(parameter, resolved)
     ]
-    tied_head = parameter_of(output_weights(setup.shape)["head"], setup)
-    if share.head and setup.shape.tied and setup.job.method == "lora":
-        trainable += trainable_tensors(tied_head, setup)
-    if setup.job.method == "prefix":
-        trainable.append(Trainable(setup.job.prefix_len, _prefix_width(setup, share), "fp32", embedding=True))
-    adapters = 0 if setup.job.method == "full" else sum(tensor.size for tensor in trainable)
+    tied_head = parameter_of(output_weights(resolved.shape)["head"], resolved)
+    if modules.head and resolved.shape.tied and resolved.job.method == "lora":
+        trainable += trainable_tensors(tied_head, resolved)
+    if resolved.job.method == "prefix":
+        trainable.append(Trainable(resolved.job.prefix_len, _prefix_width(resolved, modules), "fp32", embedding=True))
+    adapters = 0 if resolved.job.method == "full" else sum(tensor.size for tensor in trainable)
 
     ledger = Ledger()
-    _load(ledger, held, setup, share, free)
+    _load(ledger, parameters, resolved, modules, free)
     load_peak, ledger.peak = ledger.peak, Peak(0, {}, "")
-    _cast_to_fp32(ledger, held, setup)
+    _cast_to_fp32(ledger, parameters, resolved)
     ledger.moment = "adding the adapters"
-    ledger.change("weights", sum(layers * _growth(each, each.widest_dtype, each.dtype, setup) for each, layers in held))
+    ledger.change(
+        "weights", sum(layers * _growth(each, each.widest_dtype, each.dtype, resolved) for each, layers in parameters)
+    )
     ledger.change("adapters", adapters)
     return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable)
 
 
-def _prefix_width(setup: Setup, share: Share) -> int:
+def _prefix_width(resolved: ResolvedJob, modules: ModuleGroup) -> int:
     """A key and a value for each layer. For an encoder-decoder, peft goes by the encoder's depth and width."""
-    if share.encoder:
-        return 2 * len(share.encoder) * setup.shape.hidden
-    return 2 * len(share.layers) * setup.shape.kv_heads * setup.shape.head_dim
+    if modules.encoder:
+        return 2 * len(modules.encoder) * resolved.shape.hidden
+    return 2 * len(modules.layers) * resolved.shape.kv_heads * resolved.shape.head_dim
 
 
-def _load(ledger: Ledger, held: list[tuple[Parameter, int]], setup: Setup, share: Share, free: int | None) -> None:
-    if setup.behaviour.warms_for_quantized and not setup.behaviour.warms_exactly and setup.quantizes_on_load:
+def _load(
+    ledger: Ledger,
+    parameters: list[tuple[Parameter, int]],
+    resolved: ResolvedJob,
+    modules: ModuleGroup,
+    free: int | None,
+) -> None:
+    if resolved.behaviour.warms_for_quantized and not resolved.behaviour.warms_exactly and resolved.quantizes_on_load:
         ledger.moment = "reserving room for the weights"
-        _briefly(ledger, _warm_up_block(held, setup, free))
+        _briefly(ledger, _warm_up_block(parameters, resolved, free))
     ledger.moment = "loading the weights"
-    loaded = sum(layers * _size(parameter, parameter.loaded_dtype, setup) for parameter, layers in held)
-    ledger.change("weights", loaded + _buffers(setup, share))
-    _briefly(ledger, max((_loading_copy(parameter, setup) for parameter, _ in held), default=0))
+    loaded = sum(layers * _size(parameter, parameter.loaded_dtype, resolved) for parameter, layers in parameters)
+    ledger.change("weights", loaded + _buffers(resolved, modules))
+    _briefly(ledger, max((_loading_copy(parameter, resolved) for parameter, _ in parameters), default=0))
 
 
-def _warm_up_block(held: list[tuple[Parameter, int]], setup: Setup, free: int | None) -> int:
+def _warm_up_block(parameters: list[tuple[Parameter, int]], resolved: ResolvedJob, free: int | None) -> int:
     """Half of the unquantized model without its head, or half of what is free where that is less."""
     whole = sum(
         layers * parameter.weight.params * ITEM_SIZE[parameter.loaded_dtype]
-        for parameter, layers in held
+        for parameter, layers in parameters
         if parameter.weight.kind != "head"
     )
     if free is None:
         return whole // 2
-    headroom = _WARM_UP_HEADROOM if setup.behaviour.warm_up_keeps_headroom else free // 20
+    headroom = _WARM_UP_HEADROOM if resolved.behaviour.warm_up_keeps_headroom else free // 20
     return max(0, min(whole, free - headroom)) // 2
 
 
-def _loading_copy(parameter: Parameter, setup: Setup) -> int:
+def _loading_copy(parameter: Parameter, resolved: ResolvedJob) -> int:
     """A second copy that is on the GPU only while this weight loads."""
     weight = parameter.weight
     size = weight.rows * weight.cols * ITEM_SIZE[parameter.loaded_dtype]
-    if parameter.packing and setup.quantizes_on_load:
+    if parameter.packing and resolved.quantizes_on_load:
         return size
-    if weight.kind == "expert" and has_fused_experts(setup) and not setup.family.attention_sinks:
+    if weight.kind == "expert" and has_fused_experts(resolved) and not resolved.family.attention_sinks:
         return 2 * size * weight.copies  # the gate's and the up projection's stacks, before they are joined
-    if weight.kind == "embedding" and setup.family.saves_tied_head and not parameter.packing:
+    if weight.kind == "embedding" and resolved.family.saves_tied_head and not parameter.packing:
         return size
     return 0
 
 
-def _cast_to_fp32(ledger: Ledger, held: list[tuple[Parameter, int]], setup: Setup) -> None:
+def _cast_to_fp32(ledger: Ledger, parameters: list[tuple[Parameter, int]], resolved: ResolvedJob) -> None:
     """`prepare_model_for_kbit_training` goes tensor by tensor, and holds both copies of each for a moment."""
     ledger.moment = "casting the unquantized weights to fp32"
-    for parameter, layers in held:
-        growth = _growth(parameter, parameter.loaded_dtype, parameter.widest_dtype, setup)
+    for parameter, layers in parameters:
+        growth = _growth(parameter, parameter.loaded_dtype, parameter.widest_dtype, resolved)
         ledger.change("weights", layers * growth)
         if growth and not parameter.packing:
-            before = _size(parameter, parameter.loaded_dtype, setup)
-            fused = parameter.weight.kind == "expert" and has_fused_experts(setup)
+            before = _size(parameter, parameter.loaded_dtype, resolved)
+            fused = parameter.weight.kind == "expert" and has_fused_experts(resolved)
             _briefly(ledger, before if fused else before // parameter.weight.copies)
 
 
-def _growth(parameter: Parameter, before: str, after: str, setup: Setup) -> int:
-    return _size(parameter, after, setup) - _size(parameter, before, setup)
+def _growth(parameter: Parameter, before: str, after: str, resolved: ResolvedJob) -> int:
+    return _size(parameter, after, resolved) - _size(parameter, before, resolved)
 
 
 def _briefly(ledger: Ledger, size: int) -> None:
@@ -121,9 +129,9 @@ def _briefly(ledger: Ledger, size: int) -> None:
     ledger.change("weight_copies", -size)
 
 
-def _size(parameter: Parameter, dtype: str, setup: Setup) -> int:
-    behaviour = setup.behaviour
-    own_segment = not (behaviour.warms_for_quantized if setup.quantization else behaviour.warms_allocator)
+def _size(parameter: Parameter, dtype: str, resolved: ResolvedJob) -> int:
+    behaviour = resolved.behaviour
+    own_segment = not (behaviour.warms_for_quantized if resolved.quantization else behaviour.warms_allocator)
     return parameter.weight.copies * sum(_allocated(size, own_segment) for size in tensor_sizes(parameter, dtype))
 
 
@@ -132,16 +140,16 @@ def _allocated(size: int, own_segment: bool) -> int:
     return with_remainder(rounded) if own_segment else rounded
 
 
-def _buffers(setup: Setup, share: Share) -> int:
+def _buffers(resolved: ResolvedJob, modules: ModuleGroup) -> int:
     """Tables that the model's code makes once, for the longest sequence that its config allows."""
-    shape, installed, history = setup.shape, setup.behaviour.transformers, history_of(setup.shape.family)
-    layers, pairs, item_size = len(share.layers), shape.positions**2, ITEM_SIZE[setup.job.dtype]
+    shape, installed, history = resolved.shape, resolved.behaviour.transformers, history_of(resolved.shape.family)
+    layers, pairs, item_size = len(modules.layers), shape.positions**2, ITEM_SIZE[resolved.job.dtype]
     size = 0
     if history.layer_masks.holds(installed):
         size += layers * pairs
-    if history.model_mask.holds(installed) and share.embedding:
+    if history.model_mask.holds(installed) and modules.embedding:
         size += pairs
-    if shape.alibi and setup.family.caches_alibi and not setup.job.trains:
+    if shape.alibi and resolved.family.caches_alibi and not resolved.job.trains:
         size += shape.heads * pairs * item_size
     if history.rotary_tables.holds(installed) and not shape.alibi:
         size += layers * 2 * shape.positions * shape.head_dim * (4 if history.rotary_tables_in_fp32 else item_size)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Iterator, NamedTuple
 
 from preflight.job.record import ALL_LINEAR
-from preflight.memory.setup import Setup
+from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace.autograd import ITEM_SIZE
 from preflight.model.architecture.layout import Weight
 from preflight.model.record import Quantization
@@ -45,20 +45,20 @@ class Parameter(NamedTuple):
     adapter_dtype: str | None  # None where LoRA leaves it alone
 
 
-def parameter_of(weight: Weight, setup: Setup) -> Parameter:
-    job = setup.job
+def parameter_of(weight: Weight, resolved: ResolvedJob) -> Parameter:
+    job = resolved.job
     if weight.kind == "head":
-        weight = weight._replace(name=setup.family.head)
-    spared = setup.family.fp32_down and weight.name == setup.family.mlp[-1]
-    kept_in_fp32 = spared and (
-        job.dtype == "fp16" or (setup.quantizes_on_load and setup.behaviour.fp32_modules_when_quantized)
+        weight = weight._replace(name=resolved.family.head)
+    exempt = resolved.family.fp32_down and weight.name == resolved.family.mlp[-1]
+    kept_in_fp32 = exempt and (
+        job.dtype == "fp16" or (resolved.quantizes_on_load and resolved.behaviour.fp32_modules_when_quantized)
     )
-    packing = None if spared else _packing(weight, setup)
+    packing = None if exempt else _packing(weight, resolved)
     loaded_dtype = "fp32" if kept_in_fp32 else job.dtype
-    widest_dtype = "fp32" if _upcasts(setup) else loaded_dtype
-    dtype = "bf16" if weight.kind in ("embedding", "head") and _trl_casts_back(setup) else widest_dtype
+    widest_dtype = "fp32" if _upcasts(resolved) else loaded_dtype
+    dtype = "bf16" if weight.kind in ("embedding", "head") and _trl_casts_back(resolved) else widest_dtype
     copied = job.method == "lora" and not packing and _is_named(weight, job.modules_to_save)
-    adapted = job.method == "lora" and not copied and _is_targeted(weight, setup)
+    adapted = job.method == "lora" and not copied and _is_targeted(weight, resolved)
     return Parameter(
         weight=weight,
         loaded_dtype=loaded_dtype,
@@ -67,7 +67,7 @@ def parameter_of(weight: Weight, setup: Setup) -> Parameter:
         packing=packing,
         trainable=copied or (job.method == "full" and not packing),
         copied=copied,
-        adapter_dtype=_adapter_dtype(dtype, packing, setup) if adapted else None,
+        adapter_dtype=_adapter_dtype(dtype, packing, resolved) if adapted else None,
     )
 
 
@@ -81,8 +81,8 @@ def tensor_sizes(parameter: Parameter, dtype: str) -> list[int]:
     return [*sizes, weight.rows * ITEM_SIZE[dtype]] if weight.bias else sizes
 
 
-def trainable_tensors(parameter: Parameter, setup: Setup) -> Iterator[Trainable]:
-    weight, rank = parameter.weight, setup.job.lora_rank
+def trainable_tensors(parameter: Parameter, resolved: ResolvedJob) -> Iterator[Trainable]:
+    weight, rank = parameter.weight, resolved.job.lora_rank
     tensor = partial(Trainable, copies=weight.copies, idle=weight.idle)
     if parameter.trainable:
         yield tensor(weight.rows, weight.cols, parameter.dtype, embedding=weight.kind == "embedding")
@@ -91,69 +91,71 @@ def trainable_tensors(parameter: Parameter, setup: Setup) -> Iterator[Trainable]
     if parameter.adapter_dtype:
         yield tensor(rank, weight.cols, parameter.adapter_dtype)
         # A fused gate and up projection get twice the rank, and each half of B spans all of it.
-        joined = weight.kind == "expert" and has_fused_experts(setup) and weight.name != setup.family.expert_mlp[-1]
+        joined = (
+            weight.kind == "expert" and has_fused_experts(resolved) and weight.name != resolved.family.expert_mlp[-1]
+        )
         yield tensor(weight.rows, 2 * rank if joined else rank, parameter.adapter_dtype)
-        if setup.job.dora:
+        if resolved.job.dora:
             yield tensor(weight.rows, 1, parameter.adapter_dtype)
 
 
-def is_linear_module(weight: Weight, setup: Setup) -> bool:
+def is_linear_module(weight: Weight, resolved: ResolvedJob) -> bool:
     """Only an nn.Linear is quantized by bitsandbytes, or found by `all-linear`."""
     if weight.kind == "router":
-        return setup.family.linear_router and not has_fused_experts(setup)
-    return weight.kind == "linear" or (weight.kind == "expert" and not has_fused_experts(setup))
+        return resolved.family.linear_router and not has_fused_experts(resolved)
+    return weight.kind == "linear" or (weight.kind == "expert" and not has_fused_experts(resolved))
 
 
-def has_fused_experts(setup: Setup) -> bool:
-    return setup.behaviour.fuses_experts or setup.family.attention_sinks
+def has_fused_experts(resolved: ResolvedJob) -> bool:
+    return resolved.behaviour.fuses_experts or resolved.family.attention_sinks
 
 
-def _upcasts(setup: Setup) -> bool:
-    spared = setup.quantization and setup.quantization.method == "gptq"
-    return setup.job.trains and setup.job.kbit_upcast and not spared
+def _upcasts(resolved: ResolvedJob) -> bool:
+    exempt = resolved.quantization and resolved.quantization.method == "gptq"
+    return resolved.job.trains and resolved.job.kbit_upcast and not exempt
 
 
-def _is_targeted(weight: Weight, setup: Setup) -> bool:
-    targets, behaviour = setup.job.lora_targets, setup.behaviour
+def _is_targeted(weight: Weight, resolved: ResolvedJob) -> bool:
+    targets, behaviour = resolved.job.lora_targets, resolved.behaviour
     renames = behaviour.adapts_all_experts if ALL_LINEAR in targets else behaviour.adapts_named_experts
-    if renames and behaviour.fuses_experts and setup.family.renamed_experts:
+    if renames and behaviour.fuses_experts and resolved.family.renamed_experts:
         if weight.kind in ("expert", "router"):
             return ALL_LINEAR in targets or _is_named(weight, targets)
-        if _is_named(weight, setup.family.expert_mlp):  # peft moves the name away from dense and shared MLPs
+        if _is_named(weight, resolved.family.expert_mlp):  # peft moves the name away from dense and shared MLPs
             return False
     if ALL_LINEAR in targets:
-        return is_linear_module(weight, setup)
-    return _is_named(weight, targets) and (weight.kind == "head" or is_linear_module(weight, setup))
+        return is_linear_module(weight, resolved)
+    return _is_named(weight, targets) and (weight.kind == "head" or is_linear_module(weight, resolved))
 
 
 def _is_named(weight: Weight, names: tuple[str, ...]) -> bool:
     return any(f".{weight.name}".endswith(f".{name}") for name in names)
 
 
-def _adapter_dtype(base_dtype: str, packing: Quantization | None, setup: Setup) -> str:
-    job = setup.job
-    if packing and job.trainer == "trl" and setup.behaviour.trl_halves_adapters and job.mixed_precision != "fp16":
+def _adapter_dtype(base_dtype: str, packing: Quantization | None, resolved: ResolvedJob) -> str:
+    job = resolved.job
+    if packing and job.trainer == "trl" and resolved.behaviour.trl_halves_adapters and job.mixed_precision != "fp16":
         return "bf16"
-    return "fp32" if packing or setup.behaviour.fp32_adapters else base_dtype
+    return "fp32" if packing or resolved.behaviour.fp32_adapters else base_dtype
 
 
-def _trl_casts_back(setup: Setup) -> bool:
+def _trl_casts_back(resolved: ResolvedJob) -> bool:
     """While TRL made the k-bit cast itself, it returned the embedding and the head of a 4-bit model to bf16."""
-    job = setup.job
-    did_the_cast = job.trainer == "trl" and not setup.behaviour.trl_halves_adapters
+    job = resolved.job
+    did_the_cast = job.trainer == "trl" and not resolved.behaviour.trl_halves_adapters
     return did_the_cast and job.quant == "4bit" and job.mixed_precision == "bf16"
 
 
-def _packing(weight: Weight, setup: Setup) -> Quantization | None:
-    quantization = setup.quantization
+def _packing(weight: Weight, resolved: ResolvedJob) -> Quantization | None:
+    quantization = resolved.quantization
     if not quantization:
         return None
     if quantization.method == "mxfp4":  # has no backward, so training unpacks it on loading
-        return quantization if weight.kind == "expert" and not setup.job.trains else None
-    if setup.quantizes_on_load:
-        passed_over = setup.family.linear_subclass and not setup.behaviour.quantizes_linear_subclasses
-        return quantization if is_linear_module(weight, setup) and not passed_over else None
-    if setup.quantizes_embedding and weight.kind in ("embedding", "head"):
+        return quantization if weight.kind == "expert" and not resolved.job.trains else None
+    if resolved.quantizes_on_load:
+        skipped = resolved.family.linear_subclass and not resolved.behaviour.quantizes_linear_subclasses
+        return quantization if is_linear_module(weight, resolved) and not skipped else None
+    if resolved.quantizes_embedding and weight.kind in ("embedding", "head"):
         return quantization
     return quantization if weight.kind in ("linear", "expert") else None
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from preflight.memory.module_group import ModuleGroup
 from preflight.memory.network.context import Context
 from preflight.memory.network.fused_losses import liger_loss, trl_loss
 from preflight.memory.network.head import language_model_loss, logits_of
 from preflight.memory.network.model import run_body
-from preflight.memory.setup import Setup
-from preflight.memory.share import Share
+from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tape, Tensor, apply, backward
 from preflight.memory.trace.ledger import Ledger
@@ -15,59 +15,65 @@ from preflight.memory.trace.ledger import Ledger
 _ENTROPY_CHUNK = 128
 
 
-def train_batch(setup: Setup, share: Share, ledger: Ledger, *, stores_gradients: bool) -> None:
+def train_batch(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, *, stores_gradients: bool) -> None:
     """With `stores_gradients`, each trainable weight's gradient stays on the ledger."""
-    context = Context(setup, _rows(setup, setup.job.batch_size), training=True, stores_gradients=stores_gradients)
-    tape = Tape(ledger, setup.autocast)
+    context = Context(
+        resolved, _rows(resolved, resolved.job.batch_size), training=True, stores_gradients=stores_gradients
+    )
+    tape = Tape(ledger, resolved.autocast)
     ledger.moment = "the forward pass"
-    loss = _loss(context, tape, share)
+    loss = _loss(context, tape, modules)
     ledger.moment = "the backward pass"
     if loss.node:
         backward(tape, loss.node, [tape.block(loss.size)])
     tape.graph_attributes.clear()
 
 
-def evaluate_batch(setup: Setup, share: Share, ledger: Ledger, batch_size: int) -> None:
+def evaluate_batch(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, batch_size: int) -> None:
     ledger.moment = "evaluation"
-    _loss(Context(setup, _rows(setup, batch_size), training=False), Tape(ledger, setup.autocast, records=False), share)
+    _loss(
+        Context(resolved, _rows(resolved, batch_size), training=False),
+        Tape(ledger, resolved.autocast, records=False),
+        modules,
+    )
 
 
-def read_prompt(setup: Setup, share: Share, ledger: Ledger) -> None:
+def read_prompt(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger) -> None:
     """The first pass of `generate`. A prompt of the full length takes more than generating up to that length."""
     ledger.moment = "reading the prompt"
-    context = Context(setup, setup.job.batch_size, training=False)
+    context = Context(resolved, resolved.job.batch_size, training=False)
     context.cache = []
     tape = Tape(ledger, None, records=False)
-    if share.encoder:  # the decoder goes a token at a time, and caches keys and values for two attentions
-        _encoded = run_body(context, tape, share._replace(layers=(), head=False))
-        width = 4 * len(share.layers) * context.shape.heads * context.shape.head_dim
+    if modules.encoder:  # the decoder goes a token at a time, and caches keys and values for two attentions
+        _encoded = run_body(context, tape, modules._replace(layers=(), head=False))
+        width = 4 * len(modules.layers) * context.shape.heads * context.shape.head_dim
         tape.empty(context.tokens * width, context.stream_dtype, "kv_cache")
         return
-    hidden, head = run_body(context, tape, share)
+    hidden, head = run_body(context, tape, modules)
     if head:
-        last_only = setup.behaviour.last_logits_only or setup.family.own_attention
+        last_only = resolved.behaviour.last_logits_only or resolved.family.own_attention
         kept = ops.view(hidden, hidden.numel // context.length) if last_only else hidden
         ops.cast(logits_of(context, kept, head), "fp32")
 
 
-def _rows(setup: Setup, batch_size: int) -> int:
-    return 2 * batch_size if setup.job.objective == "dpo" else batch_size
+def _rows(resolved: ResolvedJob, batch_size: int) -> int:
+    return 2 * batch_size if resolved.job.objective == "dpo" else batch_size
 
 
-def _loss(context: Context, tape: Tape, share: Share) -> Tensor:
-    loss, logits = _model_call(context, tape, share)
-    if context.setup.job.objective != "dpo":
+def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
+    loss, logits = _model_call(context, tape, modules)
+    if context.resolved.job.objective != "dpo":
         return loss
-    reference = Context(context.setup, context.batch, training=False)
-    _, reference_logits = _model_call(reference, Tape(tape.ledger, tape.autocast, records=False), share)
-    if logits and reference_logits and not context.setup.behaviour.trl_fuses_log_softmax:
+    reference = Context(context.resolved, context.batch, training=False)
+    _, reference_logits = _model_call(reference, Tape(tape.ledger, tape.autocast, records=False), modules)
+    if logits and reference_logits and not context.resolved.behaviour.trl_fuses_log_softmax:
         _log_metrics(context, logits)
     return loss
 
 
 def _log_metrics(context: Context, logits: Tensor) -> None:
     """What DPOTrainer copies while both models' logits are alive."""
-    tape, behaviour = logits.tape, context.setup.behaviour
+    tape, behaviour = logits.tape, context.resolved.behaviour
     _shifted = tape.block(logits.size)
     if behaviour.trl_copies_logits:
         _shifted_reference = tape.block(logits.size)
@@ -76,21 +82,21 @@ def _log_metrics(context: Context, logits: Tensor) -> None:
         _chunks = [tape.empty(_ENTROPY_CHUNK * context.shape.vocab, logits.dtype) for _ in range(3)]
 
 
-def _model_call(context: Context, tape: Tape, share: Share) -> tuple[Tensor, Tensor | None]:
+def _model_call(context: Context, tape: Tape, modules: ModuleGroup) -> tuple[Tensor, Tensor | None]:
     """The loss and the logits, as they leave autocast. On a GPU without the head, the loss is its last hidden state."""
-    job = context.setup.job
+    job = context.resolved.job
     # T5's decoder has a config of its own, so only checkpointing turns its cache off.
-    if job.method == "prefix" or (context.shape.encoder_layers and not context.setup.checkpointing):
+    if job.method == "prefix" or (context.shape.encoder_layers and not context.resolved.checkpointing):
         context.cache = []
-    hidden, head = run_body(context, tape, share)
-    if not context.setup.checkpointing:  # else each checkpoint keeps them among its arguments
+    hidden, head = run_body(context, tape, modules)
+    if not context.resolved.checkpointing:  # else each checkpoint keeps them among its arguments
         context.masks.clear()
     logits = None
     if not head:
         loss = hidden
     elif job.loss == "liger":
         loss = liger_loss(context, hidden, head)
-    elif job.loss == "chunked" and (job.objective == "sft" or context.setup.behaviour.trl_tiles_the_head):
+    elif job.loss == "chunked" and (job.objective == "sft" or context.resolved.behaviour.trl_tiles_the_head):
         loss = trl_loss(context, hidden, head)
     elif job.objective == "dpo":
         loss = logits = logits_of(context, hidden, head)
@@ -108,7 +114,7 @@ def _model_call(context: Context, tape: Tape, share: Share) -> tuple[Tensor, Ten
 
 def _sequence_log_probabilities(context: Context, logits: Tensor) -> Tensor:
     """TRL's `selective_log_softmax`: a gather, and a log-sum-exp row by row, whose gradients are then stacked."""
-    if context.setup.behaviour.trl_fuses_log_softmax:  # then only the slice that drops the last token is undone
+    if context.resolved.behaviour.trl_fuses_log_softmax:  # then only the slice that drops the last token is undone
         return apply([ops.view(logits, logits.numel)], 1, logits.dtype, saves=[logits])
     row = logits.size // context.batch
     logits.tape.block(row)

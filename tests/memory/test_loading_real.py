@@ -8,9 +8,9 @@ from preflight.job.peft_targets import default_targets
 from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.memory.loading import load_and_prepare
+from preflight.memory.module_group import whole_model
 from preflight.memory.parameters import parameter_of
-from preflight.memory.setup import set_up
-from preflight.memory.share import whole_model
+from preflight.memory.resolved_job import resolve_job
 from preflight.model.architecture.config import read_shape
 from preflight.model.architecture.layout import all_weights, linear_names
 from preflight.model.record import Model
@@ -27,14 +27,14 @@ WITH_DEFAULTS = [case for case in DENSE if default_targets(case.split()[0], MACH
 PREFIXED = ["llama", "qwen3", "gemma2", "phi3", "opt", "gpt2", "gpt_neox", "bloom", "t5"]
 
 
-def setup_of(case, **settings):
+def resolved_job_of(case, **settings):
     shape = read_shape(config_of(case))
-    return set_up(MACHINE, Model(case, shape=shape), shape, Job(**settings), None)
+    return resolve_job(MACHINE, Model(case, shape=shape), shape, Job(**settings), None)
 
 
 def predicted(case, **settings):
-    setup = setup_of(case, **settings)
-    return sum(tensor.numel for tensor in load_and_prepare(setup, whole_model(setup.shape), None).trainable)
+    resolved = resolved_job_of(case, **settings)
+    return sum(tensor.numel for tensor in load_and_prepare(resolved, whole_model(resolved.shape), None).trainable)
 
 
 def trained(case, config):
@@ -49,11 +49,11 @@ def test_all_linear(case):
 
 @pytest.mark.parametrize("case", CONFIGS)
 def test_every_layer_by_name(case):
-    setup = setup_of(case)
+    resolved = resolved_job_of(case)
     left_out = {"proj"}  # it also names a vision tower's convolution, whose small adapter isn't counted
-    if not (setup.family.renamed_experts and setup.behaviour.fuses_experts):
+    if not (resolved.family.renamed_experts and resolved.behaviour.fuses_experts):
         left_out.add("gate")  # peft refuses a router that is no nn.Linear
-    names = tuple(name for name in linear_names(setup.shape) if name not in left_out)
+    names = tuple(name for name in linear_names(resolved.shape) if name not in left_out)
     assert predicted(case, lora_targets=names) == trained(case, peft.LoraConfig(r=8, target_modules=list(names)))
 
 
@@ -65,7 +65,7 @@ def test_default_targets(case):
 
 @pytest.mark.parametrize("case", DENSE)
 def test_dora_with_saved_modules(case):
-    family = setup_of(case).family
+    family = resolved_job_of(case).family
     saved = (family.embedding, family.head)
     config = peft.LoraConfig(r=8, target_modules="all-linear", use_dora=True, modules_to_save=list(saved))
     assert predicted(case, dora=True, modules_to_save=saved) == trained(case, config)
@@ -82,11 +82,13 @@ def test_what_bitsandbytes_replaces(case):
     bitsandbytes = pytest.importorskip("bitsandbytes")
     from transformers.quantizers.quantizer_bnb_4bit import Bnb4BitHfQuantizer
 
-    model, setup = build(config_of(case)), setup_of(case, quant="4bit")
+    model, resolved = build(config_of(case)), resolved_job_of(case, quant="4bit")
     quantizer = Bnb4BitHfQuantizer(transformers.BitsAndBytesConfig(load_in_4bit=True), pre_quantized=False)
     quantizer._process_model_before_weight_loading(model, {"": 0}, keep_in_fp32_modules=model._keep_in_fp32_modules)
     replaced = [module for module in model.modules() if isinstance(module, bitsandbytes.nn.Linear4bit)]
     packed = [
-        weight.numel * layers for weight, layers in all_weights(setup.shape) if parameter_of(weight, setup).packing
+        weight.numel * layers
+        for weight, layers in all_weights(resolved.shape)
+        if parameter_of(weight, resolved).packing
     ]
     assert sum(packed) == sum(module.in_features * module.out_features for module in replaced)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from preflight.memory.network.context import Context, Module
-from preflight.memory.network.kernels import Attended, attend, attend_across
+from preflight.memory.network.kernels import AttentionOutput, attend, attend_across
 from preflight.memory.network.linear import linear
 from preflight.memory.network.norms import norm
 from preflight.memory.trace import ops
@@ -12,12 +12,12 @@ from preflight.memory.trace.ledger import Block
 from preflight.model.architecture.layout import LayerKind, Mixer
 
 
-def attention(context: Context, x: Tensor, module: Module, mixer: Mixer) -> Attended:
+def attention(context: Context, x: Tensor, module: Module, mixer: Mixer) -> AttentionOutput:
     family = context.family
     q, k, v, *gate = _latent_projections(context, x, module) if "kv" in module else _projections(context, x, module)
     if family.rotary and not context.shape.alibi and "kv" not in module:
         q, k = _rotated(context, q), _rotated(context, k)
-    if context.setup.job.method == "prefix":
+    if context.resolved.job.method == "prefix":
         k, v = _prefixed(context, k), _prefixed(context, v)
     if context.cache is not None:
         k, v = (apply([each], each.numel, each.dtype, passes=True, part="kv_cache") for each in (k, v))
@@ -25,34 +25,34 @@ def attention(context: Context, x: Tensor, module: Module, mixer: Mixer) -> Atte
     output, probabilities = attend(context, q, k, v, context.masks[mixer])
     if gate:
         output = ops.multiply(output, ops.squash(gate[0]))
-    return Attended(linear(context, output, module["o"]), probabilities)
+    return AttentionOutput(linear(context, output, module["o"]), probabilities)
 
 
-def cross_attention(context: Context, x: Tensor, encoded: Tensor, module: Module) -> Attended:
+def cross_attention(context: Context, x: Tensor, encoded: Tensor, module: Module) -> AttentionOutput:
     q = linear(context, x, module["cross_q"])
     k, v = (linear(context, encoded, module[role]) for role in ("cross_k", "cross_v"))
     output, probabilities = attend_across(context, q, k, v, context.masks["full"])
-    return Attended(linear(context, output, module["cross_o"]), probabilities)
+    return AttentionOutput(linear(context, output, module["cross_o"]), probabilities)
 
 
 def causal_mask(context: Context, tape: Tape, mixer: Mixer) -> Tensor | None:
     """SDPA can use its built-in mask only for a batch without padding."""
-    setup = context.setup
-    prefix = setup.job.prefix_len if setup.job.method == "prefix" else 0
+    resolved = context.resolved
+    prefix = resolved.job.prefix_len if resolved.job.method == "prefix" else 0
     numel = context.tokens * (context.length + prefix)
-    if setup.kernel == "flash" or mixer == "linear":
+    if resolved.kernel == "flash" or mixer == "linear":
         return None
-    if context.shape.alibi and (context.family.caches_alibi or setup.kernel == "sdpa"):  # slopes and mask in one
+    if context.shape.alibi and (context.family.caches_alibi or resolved.kernel == "sdpa"):  # slopes and mask in one
         if context.family.caches_alibi and context.training:  # the slopes alone stay on the model
             tape.graph_attributes.append(
                 tape.empty(context.shape.heads * context.length**2, context.stream_dtype).block
             )
         return tape.empty(numel * context.shape.heads, context.stream_dtype)
-    if setup.kernel == "eager":
+    if resolved.kernel == "eager":
         return tape.empty(numel, context.stream_dtype)
     if not (context.has_padding or prefix or (mixer == "window" and context.length >= context.shape.window)):
         return None
-    boolean = setup.behaviour.boolean_masks or setup.family.own_attention
+    boolean = resolved.behaviour.boolean_masks or resolved.family.own_attention
     return tape.empty(numel, "bool" if boolean else context.stream_dtype)
 
 
@@ -60,7 +60,7 @@ def position_biases(context: Context, tape: Tape, kind: LayerKind) -> list[Block
     """T5's, made by a stack's first layer for all the others. Eager attention adds each row's mask to them."""
     if not context.shape.position_buckets:
         return []
-    rows = context.batch if context.setup.kernel == "eager" else 1
+    rows = context.batch if context.resolved.kernel == "eager" else 1
     size = rows * context.shape.heads * context.length**2 * ITEM_SIZE[context.stream_dtype]
     return [tape.block(size) for _ in range(2 if kind.cross_attention else 1)]
 
@@ -103,6 +103,6 @@ def _rotated(context: Context, x: Tensor) -> Tensor:
 
 
 def _prefixed(context: Context, x: Tensor) -> Tensor:
-    numel = context.setup.job.prefix_len * context.shape.kv_heads * context.shape.head_dim
+    numel = context.resolved.job.prefix_len * context.shape.kv_heads * context.shape.head_dim
     prefix = context.leaf(x.tape, numel, "fp32", trainable=True)
     return ops.concat(apply([prefix], context.batch * numel, x.dtype), x)

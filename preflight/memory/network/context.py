@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Dict, Mapping
 
 from preflight.memory.parameters import Parameter, parameter_of
-from preflight.memory.setup import Setup
+from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace.autograd import ITEM_SIZE, Tape, Tensor, record
 from preflight.memory.trace.ledger import Block
 from preflight.model.architecture.layout import Weight
@@ -14,22 +14,24 @@ Module = Dict[str, Parameter]
 
 
 class Context:
-    def __init__(self, setup: Setup, batch: int, *, training: bool, stores_gradients: bool = False) -> None:
-        self.setup, self.shape, self.family = setup, setup.shape, setup.family
-        self.batch, self.length = batch, setup.job.seq_len
+    def __init__(self, resolved: ResolvedJob, batch: int, *, training: bool, stores_gradients: bool = False) -> None:
+        self.resolved, self.shape, self.family = resolved, resolved.shape, resolved.family
+        self.batch, self.length = batch, resolved.job.seq_len
         self.tokens = batch * self.length
         self.training = training
-        self.has_padding = batch > 1 and not (setup.job.unpadded and training and setup.job.objective == "sft")
+        self.has_padding = batch > 1 and not (resolved.job.unpadded and training and resolved.job.objective == "sft")
         self.stores_gradients = stores_gradients  # False where they already exist, and new ones are added in place
-        self.liger = setup.job.loss == "liger"  # it replaces the norms, the gate and the rotation along with the loss
-        self.drops = training and setup.job.objective != "dpo"  # DPO turns dropout off
-        self.stream_dtype: str = setup.job.dtype  # of the embedding's output; masks and rotary tables follow it
+        self.liger = (
+            resolved.job.loss == "liger"
+        )  # it replaces the norms, the gate and the rotation along with the loss
+        self.drops = training and resolved.job.objective != "dpo"  # DPO turns dropout off
+        self.stream_dtype: str = resolved.job.dtype  # of the embedding's output; masks and rotary tables follow it
         self.masks: dict[str, Tensor | None] = {}
         self.cache: list[Tensor] | None = None
         self.encoder_output: Tensor | None = None
 
     def module(self, weights: Mapping[str, Weight]) -> Module:
-        return {role: parameter_of(weight, self.setup) for role, weight in weights.items()}
+        return {role: parameter_of(weight, self.resolved) for role, weight in weights.items()}
 
     def tensor(self, tape: Tape, parameter: Parameter) -> Tensor:
         weight = parameter.weight

@@ -16,7 +16,7 @@ def gated_delta_net(context: Context, x: Tensor, module: Module) -> Tensor:
     masked = ops.scale(x) if context.has_padding else x
     mixed, z, beta, decay = (linear(context, masked, module[role]) for role in ("qkv", "z", "beta", "decay"))
     convolution = context.tensor(x.tape, module["conv"])
-    source = ops.lowered(ops.cast(mixed, convolution.dtype))
+    source = ops.autocast_down(ops.cast(mixed, convolution.dtype))
     mixed = ops.cast(ops.pointwise(apply([source, convolution], mixed.numel, source.dtype, saves=[source])), z.dtype)
     del source
     keys = tokens * shape.linear_key_heads * shape.linear_key_dim

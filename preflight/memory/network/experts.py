@@ -13,7 +13,7 @@ from preflight.memory.trace.autograd import Tape, Tensor, apply
 def mixture(context: Context, x: Tensor, module: Module) -> Tensor:
     scores = linear(context, x, module["router"])
     routing = ops.resize(ops.softmax(scores, in_fp32=True), context.tokens * context.shape.active_experts)
-    if has_fused_experts(context.setup):
+    if has_fused_experts(context.resolved):
         output = _grouped(context, x, ops.cast(routing, scores.dtype), module)
     else:
         output = _one_by_one(context, x, ops.cast(routing, x.dtype), module)
@@ -62,7 +62,7 @@ def _stacked_weights(context: Context, tape: Tape, joined: list[Parameter]) -> T
     numel, first = sum(parameter.weight.numel for parameter in joined), joined[0]
     if not first.adapter_dtype:
         return context.leaf(tape, numel, first.dtype, trainable=first.trainable)
-    count = sum(tensor.numel for parameter in joined for tensor in trainable_tensors(parameter, context.setup))
+    count = sum(tensor.numel for parameter in joined for tensor in trainable_tensors(parameter, context.resolved))
     factors = ops.cast(context.leaf(tape, count, first.adapter_dtype, trainable=True), first.dtype)
     return apply([factors], numel, first.dtype, saves=[factors], part="weight_copies")
 

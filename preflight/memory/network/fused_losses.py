@@ -32,7 +32,7 @@ def liger_loss(context: Context, x: Tensor, head: Head) -> Tensor:
 def trl_loss(context: Context, x: Tensor, head: Head) -> Tensor:
     labelled = ops.resize(x, x.numel)
     x.tape.part = "logits"
-    return (_tiled if context.setup.behaviour.trl_tiles_the_head else _chunked)(context, labelled, head)
+    return (_tiled if context.resolved.behaviour.trl_tiles_the_head else _chunked)(context, labelled, head)
 
 
 def _tiled(context: Context, x: Tensor, head: Head) -> Tensor:
@@ -60,7 +60,7 @@ def _chunked(context: Context, x: Tensor, head: Head) -> Tensor:
         chunk, own_weight = tape.empty(rows * hidden, "fp32"), weight.detached(tape)
         record(chunk, [], leaf=True)
         record(own_weight, [], leaf=trains_head)
-        wanted = "fp32" if context.setup.behaviour.trl_chunks_in_fp32 else weight.dtype
+        wanted = "fp32" if context.resolved.behaviour.trl_chunks_in_fp32 else weight.dtype
         logits = ops.matmul(ops.cast(chunk, wanted), ops.cast(own_weight, wanted), rows * context.shape.vocab)
         logits = ops.cast(logits, "fp32") if wanted != "fp32" else logits
         if context.shape.capped_logits:

@@ -42,7 +42,7 @@ def language_model_loss(context: Context, x: Tensor, head: Head) -> Output:
     logits = logits_of(context, x, head)
     if style == "unshifted":
         return Output(cross_entropy(logits), logits)
-    if style == "library" and context.setup.behaviour.shared_loss:
+    if style == "library" and context.resolved.behaviour.shared_loss:
         return Output(cross_entropy(ops.cast(logits, "fp32")), logits)
     if style != "uncast":
         logits = ops.cast(logits, "fp32")
@@ -54,5 +54,5 @@ def language_model_loss(context: Context, x: Tensor, head: Head) -> Output:
 
 
 def cross_entropy(logits: Tensor) -> Tensor:
-    log_probabilities = ops.raised(ops.squash(logits))
+    log_probabilities = ops.autocast_up(ops.squash(logits))
     return apply([log_probabilities], 1, log_probabilities.dtype, saves=[log_probabilities])

@@ -5,56 +5,56 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from preflight.memory.network.context import Context
-from preflight.memory.setup import AMPERE
+from preflight.memory.resolved_job import AMPERE
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tensor, apply
 
 _LARGEST_FLASH_HEAD = 256
 
 
-class Attended(NamedTuple):
+class AttentionOutput(NamedTuple):
     output: Tensor
     probabilities: Tensor | None = None  # eager attention returns them, so they live until the layer ends
 
 
-def attend(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Attended:
-    setup = context.setup
-    if setup.kernel == "eager":
+def attend(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> AttentionOutput:
+    resolved = context.resolved
+    if resolved.kernel == "eager":
         return _eager(context, q, _repeated(context, k), _repeated(context, v), mask)
-    if setup.kernel == "flash":
-        return Attended(_flash(context, q, k, v))
+    if resolved.kernel == "flash":
+        return AttentionOutput(_flash(context, q, k, v))
     if _falls_back_to_math(context, q, mask):
-        return Attended(_sdpa_math(context, q, k, v, mask))
+        return AttentionOutput(_sdpa_math(context, q, k, v, mask))
     if _passes_grouped_heads(context, mask):
         output = _fused(context, q, k, v, None)
     else:
         output = _fused(context, q, _repeated(context, k), _repeated(context, v), mask)
     # The half kernels lay their output out as the queries are, and `cat` left those with the heads outermost.
-    return Attended(ops.copy(output) if context.family.rejoins_heads and output.dtype != "fp32" else output)
+    return AttentionOutput(ops.copy(output) if context.family.rejoins_heads and output.dtype != "fp32" else output)
 
 
-def attend_across(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Attended:
+def attend_across(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> AttentionOutput:
     """T5's cross-attention. For SDPA, each layer spreads the padding mask over the heads."""
-    if context.setup.kernel == "eager":
+    if context.resolved.kernel == "eager":
         return _eager(context, q, k, v, mask)
     bias = q.tape.empty(_score_count(context, k), q.dtype) if mask else None
-    return Attended(_fused(context, q, k, v, bias))
+    return AttentionOutput(_fused(context, q, k, v, bias))
 
 
 def _passes_grouped_heads(context: Context, mask: Tensor | None) -> bool:
     family = context.family
-    by_library = context.setup.behaviour.sdpa_groups_heads and not (family.own_attention or family.broadcasts_keys)
+    by_library = context.resolved.behaviour.sdpa_groups_heads and not (family.own_attention or family.broadcasts_keys)
     return by_library and not mask and context.shape.kv_heads < context.shape.heads
 
 
 def _falls_back_to_math(context: Context, q: Tensor, mask: Tensor | None) -> bool:
-    setup, shape = context.setup, context.shape
+    resolved, shape = context.resolved, context.shape
     if shape.position_buckets:  # T5's bias is a permuted view, and the fused kernels need contiguous rows
         return True
     if context.family.broadcasts_keys and shape.kv_heads == 1:
         return True
-    half = (setup.autocast or q.dtype) != "fp32"
-    runs_flash = half and setup.capability >= AMPERE and shape.head_dim <= _LARGEST_FLASH_HEAD
+    half = (resolved.autocast or q.dtype) != "fp32"
+    runs_flash = half and resolved.capability >= AMPERE and shape.head_dim <= _LARGEST_FLASH_HEAD
     return _passes_grouped_heads(context, mask) and not runs_flash
 
 
@@ -76,7 +76,7 @@ def _score_count(context: Context, k: Tensor) -> int:
     return context.length * k.numel // context.shape.head_dim
 
 
-def _eager(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Attended:
+def _eager(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> AttentionOutput:
     shape, family = context.shape, context.family
     scores = ops.scale(ops.matmul(_folded(context, q), _folded(context, k), _score_count(context, k)))
     if shape.capped_scores:
@@ -93,7 +93,7 @@ def _eager(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | Non
         in_fp32 = q.tape.autocast is not None or not family.plain_softmax
         scores = ops.cast(ops.softmax(scores, in_fp32=in_fp32), q.dtype)
     scores = ops.dropout(scores, context.drops and shape.attention_dropout)
-    return Attended(ops.copy(ops.matmul(scores, _folded(context, v), _output_count(context))), scores)
+    return AttentionOutput(ops.copy(ops.matmul(scores, _folded(context, v), _output_count(context))), scores)
 
 
 def _softmax_with_sinks(scores: Tensor) -> Tensor:
@@ -105,7 +105,7 @@ def _softmax_with_sinks(scores: Tensor) -> Tensor:
 
 def _fused(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
     """SDPA's flash, cuDNN and memory-efficient kernels, which never hold the scores."""
-    inputs = [ops.lowered(x) for x in (q, k, v)]
+    inputs = [ops.autocast_down(x) for x in (q, k, v)]
     dtype = inputs[0].dtype
     bias = [ops.cast(mask, dtype)] if mask else []
     log_sums = q.tape.empty(context.tokens * context.shape.heads, "fp32")
@@ -124,14 +124,14 @@ def _fused(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | Non
 def _flash(context: Context, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     if not context.has_padding:
         return _fused(context, q, k, v, None)
-    without_padding = [ops.resize(ops.lowered(x), x.numel) for x in (q, k, v)]
+    without_padding = [ops.resize(ops.autocast_down(x), x.numel) for x in (q, k, v)]
     output = _fused(context, without_padding[0], without_padding[1], without_padding[2], None)
     return ops.resize(output, output.numel)
 
 
 def _sdpa_math(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
     """SDPA's fallback where no fused kernel takes its inputs. It holds the scores, in fp32."""
-    inputs = [ops.lowered(x) for x in (q, k, v)]
+    inputs = [ops.autocast_down(x) for x in (q, k, v)]
     query, key, value = (ops.cast(x, "fp32") for x in inputs)
     query = ops.scale(query)
     _additive_mask = ops.cast(mask, inputs[0].dtype) if mask else q.tape.empty(context.length**2, "fp32")

@@ -10,7 +10,7 @@ from preflight.memory.network.attention import attention, causal_mask, cross_att
 from preflight.memory.network.context import Context, Module
 from preflight.memory.network.delta_rule import gated_delta_net
 from preflight.memory.network.experts import mixture
-from preflight.memory.network.kernels import Attended
+from preflight.memory.network.kernels import AttentionOutput
 from preflight.memory.network.mlp import mlp
 from preflight.memory.network.norms import norm
 from preflight.memory.trace import ops
@@ -26,7 +26,7 @@ def stack(context: Context, x: Tensor, kinds: Sequence[LayerKind]) -> Tensor:
     for mixer in dict.fromkeys(kind.mixer for kind in kinds):
         context.masks[mixer] = causal_mask(context, x.tape, mixer)
     biases = position_biases(context, x.tape, kinds[0])
-    if context.setup.checkpointing and context.training:  # each checkpoint keeps them among its arguments
+    if context.resolved.checkpointing and context.training:  # each checkpoint keeps them among its arguments
         x.tape.graph_attributes += biases
     hidden = [_layer_call(context, kinds[0])(x)]
     for kind, count in Counter(kinds[1:]).items():
@@ -35,21 +35,21 @@ def stack(context: Context, x: Tensor, kinds: Sequence[LayerKind]) -> Tensor:
 
 
 def _layer_call(context: Context, kind: LayerKind) -> Callable[[Tensor], Tensor]:
-    setup = context.setup
+    resolved = context.resolved
     call = partial(_layer, context, kind, context.module(layer_weights(context.shape, kind)))
-    if not (setup.checkpointing and context.training):
+    if not (resolved.checkpointing and context.training):
         return call
     return partial(checkpoint, call, reentrant=_is_reentrant(context))
 
 
 def _is_reentrant(context: Context) -> bool:
-    return context.setup.behaviour.reentrant_checkpoints or context.family.own_attention is not None
+    return context.resolved.behaviour.reentrant_checkpoints or context.family.own_attention is not None
 
 
 def _layer(context: Context, kind: LayerKind, module: Module, x: Tensor) -> Tensor:
     shape = context.shape
     drops = context.drops and shape.dropout
-    if context.setup.checkpointing and _is_reentrant(context) and x.tape.records:
+    if context.resolved.checkpointing and _is_reentrant(context) and x.tape.records:
         # T5's layers return the biases too, so backward makes a gradient of zeros for each.
         x.tape.graph_attributes += position_biases(context, x.tape, kind)
 
@@ -78,7 +78,7 @@ def _layer(context: Context, kind: LayerKind, module: Module, x: Tensor) -> Tens
     return after(ops.add(residual, ops.dropout(normed(hidden, "mlp_out_norm"), drops)), "mlp_norm")
 
 
-def _mix(context: Context, x: Tensor, kind: LayerKind, module: Module) -> Attended:
+def _mix(context: Context, x: Tensor, kind: LayerKind, module: Module) -> AttentionOutput:
     if kind.mixer == "linear":
-        return Attended(gated_delta_net(context, x, module))
+        return AttentionOutput(gated_delta_net(context, x, module))
     return attention(context, x, module, kind.mixer)

@@ -16,8 +16,8 @@ def linear(context: Context, x: Tensor, parameter: Parameter) -> Tensor:
         return result
     dtype = result.dtype
     widened = x if parameter.packing and x.tape.autocast else ops.cast(x, parameter.adapter_dtype)
-    drops = context.drops and context.setup.job.lora_dropout > 0
-    if context.setup.job.dora:
+    drops = context.drops and context.resolved.job.lora_dropout > 0
+    if context.resolved.job.dora:
         result = ops.add(result, _dora(context, ops.dropout(widened, drops), parameter, None if drops else result))
     else:
         result = ops.add(result, ops.scale(_low_rank(context, ops.dropout(widened, drops), parameter)))
@@ -25,7 +25,7 @@ def linear(context: Context, x: Tensor, parameter: Parameter) -> Tensor:
 
 
 def _low_rank(context: Context, x: Tensor, parameter: Parameter) -> Tensor:
-    weight, rank, dtype = parameter.weight, context.setup.job.lora_rank, parameter.adapter_dtype or x.dtype
+    weight, rank, dtype = parameter.weight, context.resolved.job.lora_rank, parameter.adapter_dtype or x.dtype
     rows = x.numel // weight.cols
     low = ops.matmul(x, context.leaf(x.tape, rank * weight.cols, dtype, trainable=True), rows * rank)
     return ops.matmul(low, context.leaf(x.tape, weight.rows * rank, dtype, trainable=True), rows * weight.rows)
@@ -56,8 +56,8 @@ def _base_layer(context: Context, x: Tensor, parameter: Parameter) -> Tensor:
         return _unpack_and_multiply(x, parameter, numel, x.tape.autocast or parameter.loaded_dtype, direct=True)
     if packing.bits == 8:
         return _int8_layer(x, parameter, numel)
-    direct = context.setup.behaviour.dequantizes_to_compute_dtype
-    return _unpack_and_multiply(x, parameter, numel, context.setup.job.compute_dtype, direct=direct)
+    direct = context.resolved.behaviour.dequantizes_to_compute_dtype
+    return _unpack_and_multiply(x, parameter, numel, context.resolved.job.compute_dtype, direct=direct)
 
 
 def _unpack_and_multiply(x: Tensor, parameter: Parameter, numel: int, dtype: str, *, direct: bool) -> Tensor:

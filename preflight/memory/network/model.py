@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from preflight.memory.module_group import ModuleGroup
 from preflight.memory.network.context import Context
 from preflight.memory.network.head import Head
 from preflight.memory.network.layers import stack
 from preflight.memory.network.linear import linear
 from preflight.memory.network.norms import norm
-from preflight.memory.share import Share
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tape, Tensor, apply, record
 from preflight.model.architecture.layout import input_weights, output_weights
@@ -20,32 +20,32 @@ class Body(NamedTuple):
     head: Head | None  # None where another GPU holds it
 
 
-def run_body(context: Context, tape: Tape, share: Share) -> Body:
+def run_body(context: Context, tape: Tape, modules: ModuleGroup) -> Body:
     """Everything up to the head."""
     shape = context.shape
     inputs, outputs = context.module(input_weights(shape)), context.module(output_weights(shape))
     embedding = context.tensor(tape, inputs["embedding"])
     context.stream_dtype = embedding.dtype
-    if share.encoder:
+    if modules.encoder:
         cache, context.cache = context.cache, None
-        encoded = stack(context, _layer_input(context, _embed(context, embedding, share)), share.encoder)
+        encoded = stack(context, _layer_input(context, _embed(context, embedding, modules)), modules.encoder)
         context.cache = cache
         context.encoder_output = norm(context, encoded, inputs["norm"])
         del encoded
-    embedded = _embed(context, embedding, share)
-    hidden = stack(context, _layer_input(context, embedded), share.layers)
-    if share.final_norm and "norm" in outputs:
+    embedded = _embed(context, embedding, modules)
+    hidden = stack(context, _layer_input(context, embedded), modules.layers)
+    if modules.final_norm and "norm" in outputs:
         hidden = norm(context, hidden, outputs["norm"])
-    if share.final_norm and "project_out" in outputs:
+    if modules.final_norm and "project_out" in outputs:
         hidden = linear(context, hidden, outputs["project_out"])
     if context.encoder_output:  # its gradient arrives through every cross-attention
         hidden = ops.add_in_place(hidden, ops.view(context.encoder_output, 0))
-    if not share.head:
+    if not modules.head:
         return Body(hidden, None)
     tied = shape.tied and not (inputs["embedding"].copied or outputs["head"].copied)
     if tied and embedding.node:
         # Without a cast in between, the head's gradient is a transposed view, which can't be added to in place.
-        embedding.node.collects = tape.autocast in (None, embedding.dtype) and context.setup.job.loss == "full"
+        embedding.node.collects = tape.autocast in (None, embedding.dtype) and context.resolved.job.loss == "full"
     return Body(hidden, Head(outputs["head"], embedding if tied else context.tensor(tape, outputs["head"])))
 
 
@@ -56,10 +56,12 @@ def _layer_input(context: Context, embedded: Tensor) -> Tensor:
     return ops.dropout(embedded, context.drops and context.shape.dropout and context.shape.encoder_layers > 0)
 
 
-def _embed(context: Context, embedding: Tensor, share: Share) -> Tensor:
+def _embed(context: Context, embedding: Tensor, modules: ModuleGroup) -> Tensor:
     tape, numel = embedding.tape, context.tokens * context.shape.hidden
-    embedded = apply([embedding], numel, embedding.dtype) if share.embedding else tape.empty(numel, embedding.dtype)
+    embedded = apply([embedding], numel, embedding.dtype) if modules.embedding else tape.empty(numel, embedding.dtype)
     # Checkpointing needs `enable_input_require_grads`; another GPU's layers need the gradient anyway.
-    if not embedded.node and (leaf := record(embedded, [], leaf=context.setup.checkpointing or not share.embedding)):
+    if not embedded.node and (
+        leaf := record(embedded, [], leaf=context.resolved.checkpointing or not modules.embedding)
+    ):
         leaf.saved = [embedded.block]  # the graph keeps its leaves
     return embedded

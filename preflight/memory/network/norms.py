@@ -12,7 +12,7 @@ def norm(context: Context, x: Tensor, parameter: Parameter, style: str | None = 
     weight = context.tensor(x.tape, parameter)
     style = style or context.family.norm
     if style == "layer":
-        source = ops.raised(x)
+        source = ops.autocast_up(x)
         return apply([source, weight], x.numel, source.dtype, saves=[source])
     if context.liger:
         return apply([x], x.numel, x.dtype, saves=[x], passes=True)

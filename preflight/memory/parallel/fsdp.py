@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from preflight.memory.device import Device
 from preflight.memory.host import fsdp_option
+from preflight.memory.module_group import whole_model
 from preflight.memory.parallel.moments import briefly, peak_of, trace_passes
 from preflight.memory.parallel.sharding import (
     embedding_sizes,
@@ -12,38 +14,37 @@ from preflight.memory.parallel.sharding import (
     sizes_of,
     whole_resident,
 )
-from preflight.memory.setup import Setup
-from preflight.memory.share import Seat, whole_model
+from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.step import Footprint, ledger_with, model_copies, optimizer_for
 
 
-def fsdp_rank(seat: Seat) -> Footprint:
-    setup, loaded = in_compute_dtype(seat.setup), whole_resident(seat.setup, seat.free)
-    job, offloads = setup.job, setup.job.offload != "none"  # CPU offload takes weights and optimizer alike
+def fsdp_rank(device: Device) -> Footprint:
+    resolved, loaded = in_compute_dtype(device.resolved), whole_resident(device.resolved, device.free)
+    job, offloads = resolved.job, resolved.job.offload != "none"  # CPU offload takes weights and optimizer alike
     # Under mixed precision, accelerate casts what is trained to fp32.
     shards = [
-        tensor._replace(rows=-(-tensor.rows // job.gpus), dtype="fp32" if setup.autocast else tensor.dtype)
+        tensor._replace(rows=-(-tensor.rows // job.gpus), dtype="fp32" if resolved.autocast else tensor.dtype)
         for tensor in loaded.trainable
     ]
     trained = sum(tensor.size for tensor in shards)
     frozen = loaded.weights + loaded.adapters - sum(tensor.size for tensor in loaded.trainable)
-    weights = trained + (frozen + (model_copies(setup) - 1) * loaded.weights) // job.gpus
-    optimizer = optimizer_for(setup, shards)
-    ledger = ledger_with(setup, {} if offloads else {"weights": weights, "optimizer": optimizer.state})
+    weights = trained + (frozen + (model_copies(resolved) - 1) * loaded.weights) // job.gpus
+    optimizer = optimizer_for(resolved, shards)
+    ledger = ledger_with(resolved, {} if offloads else {"weights": weights, "optimizer": optimizer.state})
 
-    model, layer, head = sizes_of(setup, whole_model(setup.shape)), layer_sizes(setup), head_sizes(setup)
-    embedding = embedding_sizes(setup)
+    model, layer, head = sizes_of(resolved, whole_model(resolved.shape)), layer_sizes(resolved), head_sizes(resolved)
+    embedding = embedding_sizes(resolved)
     # FSDP1's root unit, the embedding and the head, stays gathered through the step. FSDP2 gives each its own unit.
-    is_one_root = _version(setup) == 1 or setup.shape.tied
-    root = head.whole + (embedding.whole if is_one_root and not setup.shape.tied else 0)
-    gathered = root + layer.whole if _reshards(setup) else model.whole
-    in_layers = (root if is_one_root else 0) + 2 * layer.whole if _reshards(setup) else model.whole
+    is_one_root = _version(resolved) == 1 or resolved.shape.tied
+    root = head.whole + (embedding.whole if is_one_root and not resolved.shape.tied else 0)
+    gathered = root + layer.whole if _reshards(resolved) else model.whole
+    in_layers = (root if is_one_root else 0) + 2 * layer.whole if _reshards(resolved) else model.whole
     unsynced = model.trained if job.grad_accum > 1 else 0  # `no_sync` keeps whole gradients between batches
     waiting = head.trained if is_one_root else 0
     in_flight = 2 * layer.trained  # one layer's gradients, and the previous one's reduce_scatter_input
     sharded_gradients = 0 if offloads else trained
     trace_passes(
-        setup,
+        resolved,
         ledger,
         at_loss={"weight_copies": gathered, "gradients": unsynced},
         at_top={"weight_copies": in_layers, "gradients": max(unsynced, waiting) + in_flight},
@@ -52,23 +53,23 @@ def fsdp_rank(seat: Seat) -> Footprint:
     if job.trains and not offloads:
         briefly(ledger, "the optimizer step", {"gradients": trained, "optimizer": sum(optimizer.temporaries)})
 
-    if seat.setup.quantization:  # it is loaded whole onto the GPU, and only then sharded
-        held = Footprint(loaded.load_peak, loaded.prepare_peak, ledger, optimizer.paged)
+    if device.resolved.quantization:  # it is loaded whole onto the GPU, and only then sharded
+        footprint = Footprint(loaded.load_peak, loaded.prepare_peak, ledger, optimizer.paged)
     else:
         on_gpu = 0 if offloads else weights
         load = peak_of("loading the weights", {"weights": on_gpu, "weight_copies": max(root, layer.whole)})
-        held = Footprint(load, peak_of("adding the adapters", {"weights": on_gpu}), ledger, optimizer.paged)
+        footprint = Footprint(load, peak_of("adding the adapters", {"weights": on_gpu}), ledger, optimizer.paged)
     if not offloads:
-        return held
+        return footprint
     # Shards and their gradients are pinned one by one, and rounding can nearly double each.
-    return held._replace(offloaded=weights + trained + optimizer.state, pinning=weights + trained)
+    return footprint._replace(offloaded=weights + trained + optimizer.state, pinning=weights + trained)
 
 
-def _version(setup: Setup) -> int:
-    given = fsdp_option(setup, "version")
-    return int(given) if given in ("1", "2") else 2 if setup.behaviour.transformers >= (5,) else 1
+def _version(resolved: ResolvedJob) -> int:
+    given = fsdp_option(resolved, "version")
+    return int(given) if given in ("1", "2") else 2 if resolved.behaviour.transformers >= (5,) else 1
 
 
-def _reshards(setup: Setup) -> bool:
-    asked = f"{setup.job.train_args.get('fsdp')} {fsdp_option(setup, 'reshard_after_forward')}".lower()
-    return "shard_grad_op" not in asked and fsdp_option(setup, "reshard_after_forward") != "false"
+def _reshards(resolved: ResolvedJob) -> bool:
+    asked = f"{resolved.job.train_args.get('fsdp')} {fsdp_option(resolved, 'reshard_after_forward')}".lower()
+    return "shard_grad_op" not in asked and fsdp_option(resolved, "reshard_after_forward") != "false"

@@ -5,23 +5,23 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, Sequence
 
+from preflight.memory.module_group import ModuleGroup, weights_in, whole_model
 from preflight.memory.parameters import parameter_of, tensor_sizes
-from preflight.memory.setup import Setup
-from preflight.memory.share import Share, weights_in, whole_model
+from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace.autograd import ITEM_SIZE
 from preflight.model.architecture.layout import Weight
 
-EMPTY = Share((), embedding=False, final_norm=False, head=False)
+EMPTY = ModuleGroup((), embedding=False, final_norm=False, head=False)
 
-_LAYERS_OF_SLACK = 1.25  # over an even split
-_USED_OF_A_LONE_GPU = 0.9
-_USED_BY_BITSANDBYTES = 0.9  # its quantizers' `adjust_max_memory`
+_EXTRA_LAYERS = 1.25  # over an even split
+_SINGLE_GPU_FRACTION = 0.9
+_BITSANDBYTES_FRACTION = 0.9  # its quantizers' `adjust_max_memory`
 
 
 class Unit(NamedTuple):
     """Modules that the planner keeps together, and their size as it counts them."""
 
-    share: Share
+    modules: ModuleGroup
     size: int
 
 
@@ -30,11 +30,11 @@ class Placement(NamedTuple):
     spilled: list[Unit]
 
 
-def place(setup: Setup, free: Sequence[int | None]) -> Placement:
+def place(resolved: ResolvedJob, free: Sequence[int | None]) -> Placement:
     """A GPU whose free memory is unknown is taken to be large enough."""
-    units = _units(setup)
+    units = _units(resolved)
     on_gpus: list[list[Unit]] = []
-    for index, limit in enumerate(_limits(setup, units, free)):
+    for index, limit in enumerate(_limits(resolved, units, free)):
         on_gpus.append([])
         used = 0
         while units:
@@ -47,25 +47,25 @@ def place(setup: Setup, free: Sequence[int | None]) -> Placement:
     return Placement(on_gpus, units)
 
 
-def joined(units: Sequence[Unit]) -> Share:
-    shares = [unit.share for unit in units]
-    return Share(
-        layers=tuple(kind for share in shares for kind in share.layers),
-        encoder=tuple(kind for share in shares for kind in share.encoder),
-        embedding=any(share.embedding for share in shares),
-        final_norm=any(share.final_norm for share in shares),
-        head=any(share.head for share in shares),
+def joined(units: Sequence[Unit]) -> ModuleGroup:
+    groups = [unit.modules for unit in units]
+    return ModuleGroup(
+        layers=tuple(kind for group in groups for kind in group.layers),
+        encoder=tuple(kind for group in groups for kind in group.encoder),
+        embedding=any(group.embedding for group in groups),
+        final_norm=any(group.final_norm for group in groups),
+        head=any(group.head for group in groups),
     )
 
 
-def uses_bitsandbytes(setup: Setup) -> bool:
+def uses_bitsandbytes(resolved: ResolvedJob) -> bool:
     """Also where a fault in transformers leaves the layers unquantized."""
-    return setup.quantization.method == "bitsandbytes" if setup.quantization else setup.job.quant != "none"
+    return resolved.quantization.method == "bitsandbytes" if resolved.quantization else resolved.job.quant != "none"
 
 
-def _units(setup: Setup) -> list[Unit]:
-    whole, tied = whole_model(setup.shape), setup.shape.tied
-    shares = [
+def _units(resolved: ResolvedJob) -> list[Unit]:
+    whole, tied = whole_model(resolved.shape), resolved.shape.tied
+    groups = [
         EMPTY._replace(embedding=True, head=tied),
         *(EMPTY._replace(encoder=(kind,)) for kind in whole.encoder),
         *(EMPTY._replace(layers=(kind,)) for kind in whole.layers),
@@ -73,31 +73,31 @@ def _units(setup: Setup) -> list[Unit]:
         *([] if tied else [EMPTY._replace(head=True)]),
     ]
     sizes = {
-        share: sum(count * _planned_size(weight, setup) for weight, count in weights_in(share, setup.shape))
-        for share in set(shares)
+        group: sum(count * _planned_size(weight, resolved) for weight, count in weights_in(group, resolved.shape))
+        for group in set(groups)
     }
-    return [Unit(share, sizes[share]) for share in shares]
+    return [Unit(group, sizes[group]) for group in groups]
 
 
-def _planned_size(weight: Weight, setup: Setup) -> int:
-    parameter, quantization = parameter_of(weight, setup), setup.quantization
+def _planned_size(weight: Weight, resolved: ResolvedJob) -> int:
+    parameter, quantization = parameter_of(weight, resolved), resolved.quantization
     if quantization and quantization.method == "bitsandbytes":
         bits = quantization.bits or 8  # the scales are left out
         # Before transformers 5, all but the head and what is tied to it counts as quantized, whether it is or not.
-        is_head = weight.kind == "head" or (setup.shape.tied and weight.name == setup.family.embedding)
-        if setup.behaviour.transformers < (5,) and not is_head:
+        is_head = weight.kind == "head" or (resolved.shape.tied and weight.name == resolved.family.embedding)
+        if resolved.behaviour.transformers < (5,) and not is_head:
             return weight.params * bits // 8
         if parameter.packing:
             return weight.numel * bits // 8 + (weight.params - weight.numel) * ITEM_SIZE[parameter.loaded_dtype]
     return weight.copies * sum(tensor_sizes(parameter, parameter.loaded_dtype))
 
 
-def _limits(setup: Setup, units: Sequence[Unit], free: Sequence[int | None]) -> list[float]:
+def _limits(resolved: ResolvedJob, units: Sequence[Unit], free: Sequence[int | None]) -> list[float]:
     limits = [math.inf if size is None else size for size in free]
     if len(limits) == 1:
-        limits[0] *= _USED_OF_A_LONE_GPU
-    layers = [unit.size for unit in units if unit.share.layers or unit.share.encoder]
-    layer = max(layers) if setup.behaviour.transformers >= (5,) else layers[0]
-    even_split = sum(unit.size for unit in units) // len(limits) + int(_LAYERS_OF_SLACK * layer)
+        limits[0] *= _SINGLE_GPU_FRACTION
+    layers = [unit.size for unit in units if unit.modules.layers or unit.modules.encoder]
+    layer = max(layers) if resolved.behaviour.transformers >= (5,) else layers[0]
+    even_split = sum(unit.size for unit in units) // len(limits) + int(_EXTRA_LAYERS * layer)
     limits[:-1] = [min(even_split, limit) for limit in limits[:-1]]
-    return [limit * (_USED_BY_BITSANDBYTES if uses_bitsandbytes(setup) else 1) for limit in limits]
+    return [limit * (_BITSANDBYTES_FRACTION if uses_bitsandbytes(resolved) else 1) for limit in limits]

@@ -2,38 +2,39 @@
 
 from __future__ import annotations
 
+from preflight.memory.device import Device
 from preflight.memory.loading import load_and_prepare
+from preflight.memory.module_group import whole_model
 from preflight.memory.optimizers import OptimizerMemory
 from preflight.memory.parallel.moments import after_forward, briefly, holding, logits_size, peak_of
-from preflight.memory.share import Seat, whole_model
-from preflight.memory.step import Footprint, footprint, trace_training
+from preflight.memory.step import Footprint, trace_footprint, trace_training
 
 
-def ddp_rank(seat: Seat) -> Footprint:
+def ddp_rank(device: Device) -> Footprint:
     """The reducer's buckets are a second copy of the gradients: the Trainer leaves `gradient_as_bucket_view` off."""
-    setup, share = seat.setup, whole_model(seat.setup.shape)
-    resident = load_and_prepare(setup, share, seat.free)
-    buckets = sum(tensor.size for tensor in resident.trainable) if setup.job.gpus > 1 else 0
-    return footprint(setup, share, resident, {"buffers": buckets})
+    resolved, modules = device.resolved, whole_model(device.resolved.shape)
+    resident = load_and_prepare(resolved, modules, device.free)
+    buckets = sum(tensor.size for tensor in resident.trainable) if resolved.job.gpus > 1 else 0
+    return trace_footprint(resolved, modules, resident, {"buffers": buckets})
 
 
-def data_parallel_main(seat: Seat) -> Footprint:
+def data_parallel_main(device: Device) -> Footprint:
     """The first GPU has the optimizer. `gather` brings it every replica's logits, and `Broadcast` their gradients."""
-    setup, share = seat.setup, whole_model(seat.setup.shape)
-    resident = load_and_prepare(setup, share, seat.free)
-    held = footprint(setup, share, resident)
+    resolved, modules = device.resolved, whole_model(device.resolved.shape)
+    resident = load_and_prepare(resolved, modules, device.free)
+    footprint = trace_footprint(resolved, modules, resident)
     gradients = sum(tensor.size for tensor in resident.trainable)
-    log_probabilities = logits_size(setup, "fp32")
-    gathered = (1 + setup.job.gpus) * logits_size(setup, "fp32" if setup.autocast else None)
-    with holding(held.step, {"gradients": gradients if setup.job.grad_accum > 1 else 0}):
-        briefly(held.step, "gathering the outputs", after_forward(setup, share, log_probabilities + gathered))
-        briefly(held.step, "summing the gradients", {"gradients": 2 * gradients})
-    return held
+    log_probabilities = logits_size(resolved, "fp32")
+    gathered = (1 + resolved.job.gpus) * logits_size(resolved, "fp32" if resolved.autocast else None)
+    with holding(footprint.step, {"gradients": gradients if resolved.job.grad_accum > 1 else 0}):
+        briefly(footprint.step, "gathering the outputs", after_forward(resolved, modules, log_probabilities + gathered))
+        briefly(footprint.step, "summing the gradients", {"gradients": 2 * gradients})
+    return footprint
 
 
-def data_parallel_replica(seat: Seat) -> Footprint:
+def data_parallel_replica(device: Device) -> Footprint:
     """`replicate` copies the model anew for each batch, so nothing is loaded, summed or optimized here."""
-    setup = seat.setup._replace(job=seat.setup.job._replace(grad_accum=1))
-    share = whole_model(setup.shape)
-    step = trace_training(setup, share, load_and_prepare(setup, share, None), OptimizerMemory(0))
+    resolved = device.resolved._replace(job=device.resolved.job._replace(grad_accum=1))
+    modules = whole_model(resolved.shape)
+    step = trace_training(resolved, modules, load_and_prepare(resolved, modules, None), OptimizerMemory(0))
     return Footprint(peak_of("loading the weights", {}), peak_of("adding the adapters", {}), step)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple, Sequence
 
 from preflight.memory.loading import Resident, load_and_prepare
+from preflight.memory.module_group import ModuleGroup, whole_model
 from preflight.memory.parameters import Trainable
-from preflight.memory.setup import Setup
-from preflight.memory.share import Share, whole_model
+from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace.autograd import ITEM_SIZE
 
 
@@ -18,12 +18,12 @@ class Sizes(NamedTuple):
     trained: int
 
 
-def in_compute_dtype(setup: Setup) -> Setup:
-    if not setup.autocast:
-        return setup
-    job = setup.job
+def in_compute_dtype(resolved: ResolvedJob) -> ResolvedJob:
+    if not resolved.autocast:
+        return resolved
+    job = resolved.job
     halved = job._replace(dtype="fp16" if job.mixed_precision == "fp16" else "bf16", kbit_upcast=False)
-    return setup._replace(job=halved, behaviour=setup.behaviour._replace(fp32_adapters=False))
+    return resolved._replace(job=halved, behaviour=resolved.behaviour._replace(fp32_adapters=False))
 
 
 def numel(tensors: Sequence[Trainable]) -> int:
@@ -34,28 +34,30 @@ def largest_numel(tensors: Sequence[Trainable]) -> int:
     return max((tensor.rows * tensor.cols for tensor in tensors), default=0)
 
 
-def sizes_of(setup: Setup, share: Share) -> Sizes:
-    resident = load_and_prepare(setup, share, None)
-    trained = numel(resident.trainable) * ITEM_SIZE[setup.job.dtype]
+def sizes_of(resolved: ResolvedJob, modules: ModuleGroup) -> Sizes:
+    resident = load_and_prepare(resolved, modules, None)
+    trained = numel(resident.trainable) * ITEM_SIZE[resolved.job.dtype]
     return Sizes(resident.weights + (trained if resident.adapters else 0), trained)
 
 
-def embedding_sizes(setup: Setup) -> Sizes:
-    return sizes_of(setup, Share((), final_norm=False, head=False))
+def embedding_sizes(resolved: ResolvedJob) -> Sizes:
+    return sizes_of(resolved, ModuleGroup((), final_norm=False, head=False))
 
 
-def head_sizes(setup: Setup) -> Sizes:
+def head_sizes(resolved: ResolvedJob) -> Sizes:
     """A tied head is gathered like any other."""
-    return sizes_of(setup._replace(shape=setup.shape._replace(tied=False)), Share((), embedding=False))
+    return sizes_of(resolved._replace(shape=resolved.shape._replace(tied=False)), ModuleGroup((), embedding=False))
 
 
-def layer_sizes(setup: Setup) -> Sizes:
-    kinds = set(whole_model(setup.shape).layers)
-    return max(sizes_of(setup, Share((kind,), embedding=False, final_norm=False, head=False)) for kind in kinds)
+def layer_sizes(resolved: ResolvedJob) -> Sizes:
+    kinds = set(whole_model(resolved.shape).layers)
+    return max(
+        sizes_of(resolved, ModuleGroup((kind,), embedding=False, final_norm=False, head=False)) for kind in kinds
+    )
 
 
-def whole_resident(setup: Setup, free: int | None = None) -> Resident:
-    return load_and_prepare(setup, whole_model(setup.shape), free)
+def whole_resident(resolved: ResolvedJob, free: int | None = None) -> Resident:
+    return load_and_prepare(resolved, whole_model(resolved.shape), free)
 
 
 def pinning_waste(size: int) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Mapping, NamedTuple
 
 from preflight.job.values import number_in
 from preflight.memory.parallel.sharding import in_compute_dtype
-from preflight.memory.setup import Setup
+from preflight.memory.resolved_job import ResolvedJob
 
 _LARGEST_COUNT = 10**15
 
@@ -25,8 +25,8 @@ class ZeroConfig(NamedTuple):
     uses_nvme: bool
 
 
-def zero_config(setup: Setup) -> ZeroConfig:
-    job, hidden = setup.job, setup.shape.hidden
+def zero_config(resolved: ResolvedJob) -> ZeroConfig:
+    job, hidden = resolved.job, resolved.shape.hidden
     zero = _section(job.deepspeed, "zero_optimization")
 
     def count(key: str, default: int, auto: int | None = None) -> int:
@@ -51,10 +51,10 @@ def zero_config(setup: Setup) -> ZeroConfig:
     )
 
 
-def under_deepspeed(setup: Setup) -> Setup:
+def under_deepspeed(resolved: ResolvedJob) -> ResolvedJob:
     """The engine casts the whole module, adapters too, and uses no autocast. It brings its own Adam when asked."""
-    cast = in_compute_dtype(setup)
-    own_adam = "adam" in str(_section(setup.job.deepspeed, "optimizer").get("type")).lower()
+    cast = in_compute_dtype(resolved)
+    own_adam = "adam" in str(_section(resolved.job.deepspeed, "optimizer").get("type")).lower()
     return cast._replace(
         job=cast.job._replace(mixed_precision="no", optim="adamw_torch_fused" if own_adam else cast.job.optim)
     )

@@ -16,12 +16,12 @@ def cast(x: Tensor, dtype: str) -> Tensor:
     return apply([x], x.numel, dtype, passes=True, part=None if x.block else "weight_copies")
 
 
-def lowered(x: Tensor) -> Tensor:
+def autocast_down(x: Tensor) -> Tensor:
     """As autocast hands it to a matrix product."""
     return cast(x, x.tape.autocast or x.dtype)
 
 
-def raised(x: Tensor) -> Tensor:
+def autocast_up(x: Tensor) -> Tensor:
     """As autocast hands it to an operation that needs range."""
     return cast(x, "fp32") if x.tape.autocast else x
 
@@ -85,7 +85,7 @@ def multiply(a: Tensor, b: Tensor) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor, numel: int) -> Tensor:
-    left, right = lowered(a), lowered(b)
+    left, right = autocast_down(a), autocast_down(b)
     if b.trained and right is not b:
         b.tape.cast_cache.append(right)
     return product(left, right, numel)
@@ -107,7 +107,7 @@ def squash(x: Tensor) -> Tensor:
 
 
 def power(x: Tensor) -> Tensor:
-    base = raised(x)
+    base = autocast_up(x)
     return apply([base], x.numel, base.dtype, saves=[base], scratch=[base.size] * 2)
 
 

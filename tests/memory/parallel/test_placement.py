@@ -8,7 +8,7 @@ import pytest
 from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.memory.parallel.placement import joined, place
-from preflight.memory.setup import set_up
+from preflight.memory.resolved_job import resolve_job
 from preflight.model.architecture.config import read_shape
 from preflight.model.architecture.layout import count_params
 from preflight.model.record import Model
@@ -90,9 +90,11 @@ def summary(model, device_map):
 
 
 def our_summary(placement):
-    shares = {**dict(enumerate(map(joined, placement.on_gpus))), "cpu": joined(placement.spilled)}
-    ends = [next(device for device, share in shares.items() if getattr(share, end)) for end in ("embedding", "head")]
-    return ends, Counter({device: len(share.layers) for device, share in shares.items() if share.layers})
+    groups = {**dict(enumerate(map(joined, placement.on_gpus))), "cpu": joined(placement.spilled)}
+    ends = [
+        next(device for device, modules in groups.items() if getattr(modules, end)) for end in ("embedding", "head")
+    ]
+    return ends, Counter({device: len(modules.layers) for device, modules in groups.items() if modules.layers})
 
 
 @pytest.mark.parametrize("quant", BYTES)
@@ -101,11 +103,13 @@ def our_summary(placement):
 def test_modules_land_where_the_real_planner_puts_them(release, real_planner, model_type, quant, monkeypatch):
     model = meta_model(model_type)
     shape = read_shape(model.config.to_dict())
-    setup = set_up(Machine(packages={"transformers": release}), Model("m", shape=shape), shape, Job(quant=quant), None)
+    resolved = resolve_job(
+        Machine(packages={"transformers": release}), Model("m", shape=shape), shape, Job(quant=quant), None
+    )
     plan, draw, spills = real_planner(model, quant, monkeypatch), random.Random(0), set()
     for gpus in (1, 2, 3, 4) * 4:
         free = [int(count_params(shape) * BYTES[quant] / gpus * 2 ** draw.uniform(-1, 3.5)) for _ in range(gpus)]
-        placement = place(setup, free)
+        placement = place(resolved, free)
         assert our_summary(placement) == summary(model, plan({**dict(enumerate(free)), "cpu": 2**50})), free
         spills.add(bool(placement.spilled))
     assert spills == {True, False}

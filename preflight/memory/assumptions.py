@@ -13,10 +13,10 @@ from preflight.model.record import Model
 _USUAL_LENGTH = 2048
 
 
-def hinges(machine: Machine, model: Model, job: Job) -> dict[str, Any]:
+def risky_assumptions(machine: Machine, model: Model, job: Job) -> dict[str, Any]:
     """For a job that fits: each assumed setting, with a usual value at which it no longer would."""
     found = {}
-    for name, value in _dearer_values(job, model):
+    for name, value in _costlier_values(job, model):
         if job.is_assumed(name) and getattr(job, name) != value:
             estimate = estimate_memory(machine, model, job._replace(**{name: value}))
             if isinstance(estimate, Estimate) and estimate.fit == "no":
@@ -24,7 +24,7 @@ def hinges(machine: Machine, model: Model, job: Job) -> dict[str, Any]:
     return found
 
 
-def _dearer_values(job: Job, model: Model) -> Iterator[tuple[str, Any]]:
+def _costlier_values(job: Job, model: Model) -> Iterator[tuple[str, Any]]:
     if job.method == "lora" and job.quant == "none" and not model.quantization:
         yield "method", "full"
     yield "dtype", "fp32"

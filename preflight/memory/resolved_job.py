@@ -18,7 +18,7 @@ AMPERE = (8, 0)
 _BITS = {"4bit": 4, "8bit": 8}
 
 
-class Setup(NamedTuple):
+class ResolvedJob(NamedTuple):
     job: Job
     shape: Shape
     family: Family
@@ -35,13 +35,13 @@ class Setup(NamedTuple):
         return None if self.job.mixed_precision == "no" or not self.job.trains else self.job.mixed_precision
 
 
-def set_up(machine: Machine, model: Model, shape: Shape, job: Job, gpu: Gpu | None) -> Setup:
+def resolve_job(machine: Machine, model: Model, shape: Shape, job: Job, gpu: Gpu | None) -> ResolvedJob:
     behaviour, family = _as_installed(machine, shape)
     skips_quantization = behaviour.exempts_last_child and "nested-head" in model.traits
     on_load = not model.quantization and job.quant != "none" and not skips_quantization
     requested = Quantization("bitsandbytes", _BITS.get(job.quant), double_quant=job.double_quant)
     wants_checkpoints = job.gradient_checkpointing or family.always_checkpoints
-    return Setup(
+    return ResolvedJob(
         job=job,
         shape=shape,
         family=family,

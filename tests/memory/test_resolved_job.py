@@ -5,21 +5,21 @@ import pytest
 from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.memory.loading import MIB, load_and_prepare
-from preflight.memory.setup import set_up
-from preflight.memory.share import whole_model
+from preflight.memory.module_group import whole_model
+from preflight.memory.resolved_job import resolve_job
 from preflight.model.architecture.config import read_shape
 from preflight.model.architecture.layout import count_params
 from preflight.model.sources.catalogue import look_up
 
 
-def setup_of(name, packages, **settings):
+def resolved_job_of(name, packages, **settings):
     model = look_up(name)
-    return set_up(Machine(packages=packages), model, model.shape, Job(**settings), None)
+    return resolve_job(Machine(packages=packages), model, model.shape, Job(**settings), None)
 
 
 def resident(name, transformers, **settings):
-    setup = setup_of(name, {"transformers": transformers}, **settings)
-    return load_and_prepare(setup, whole_model(setup.shape), None)
+    resolved = resolved_job_of(name, {"transformers": transformers}, **settings)
+    return load_and_prepare(resolved, whole_model(resolved.shape), None)
 
 
 @pytest.mark.parametrize(
@@ -33,14 +33,14 @@ def resident(name, transformers, **settings):
     ],
 )
 def test_default_attention(name, eager, sdpa):
-    assert setup_of(name, {"transformers": eager}).kernel == "eager"
-    assert setup_of(name, {"transformers": sdpa}).kernel == "sdpa"
+    assert resolved_job_of(name, {"transformers": eager}).kernel == "eager"
+    assert resolved_job_of(name, {"transformers": sdpa}).kernel == "sdpa"
 
 
 def test_baichuan2_13b_is_eager_without_xformers():
-    assert setup_of("baichuan2-13b-chat", {}).kernel == "eager"
-    assert setup_of("baichuan2-13b-chat", {"xformers": "0.0.22"}).kernel == "sdpa"
-    assert setup_of("baichuan2-7b-chat", {}).kernel == "sdpa"
+    assert resolved_job_of("baichuan2-13b-chat", {}).kernel == "eager"
+    assert resolved_job_of("baichuan2-13b-chat", {"xformers": "0.0.22"}).kernel == "sdpa"
+    assert resolved_job_of("baichuan2-7b-chat", {}).kernel == "sdpa"
 
 
 def test_baichuan_13b_keeps_its_position_bias_only_for_inference():
@@ -67,16 +67,16 @@ def test_falcon_is_left_unquantized_by_new_releases():
 
     def bytes_per_weight(transformers):
         machine = Machine(packages={"transformers": transformers})
-        setup = set_up(machine, look_up("gpt2"), shape, Job(quant="4bit"), None)
-        return load_and_prepare(setup, whole_model(shape), None).weights / count_params(shape)
+        resolved = resolve_job(machine, look_up("gpt2"), shape, Job(quant="4bit"), None)
+        return load_and_prepare(resolved, whole_model(shape), None).weights / count_params(shape)
 
     assert bytes_per_weight("5.4.0") < 0.6
     assert bytes_per_weight("5.5.0") >= 2
 
 
 def test_custom_code_keeps_its_experts_apart():
-    assert not setup_of("deepseek-moe-16b-base", {"transformers": "5.0.0"}).behaviour.fuses_experts
-    assert setup_of("deepseek-v2-lite", {"transformers": "5.0.0"}).behaviour.fuses_experts
+    assert not resolved_job_of("deepseek-moe-16b-base", {"transformers": "5.0.0"}).behaviour.fuses_experts
+    assert resolved_job_of("deepseek-v2-lite", {"transformers": "5.0.0"}).behaviour.fuses_experts
 
 
 def test_a_quantized_embedding_is_packed_like_a_layer():
