@@ -23,10 +23,10 @@ def with_remedy(judgement: Judgement, facts: Facts, rejudge: Callable[[Machine],
         from preflight.remedy.solve import find_remedy
 
         remedy = find_remedy(facts, judgement.findings, rejudge)
-        return (dict(remedy.specifiers), list(remedy.mends)) if remedy else ({}, [])
+        return (dict(remedy.specifiers), list(remedy.fixed_ids)) if remedy else ({}, [])
 
-    specifiers, mends = cached("remedy", _question(judgement, facts), search)
-    if not mends:
+    specifiers, fixed_ids = cached("remedy", _cache_key(judgement, facts), search)
+    if not fixed_ids:
         return judgement
     command = install_command(facts.matrix, facts.setup, [name + wanted for name, wanted in specifiers.items()])
     lines = [command]
@@ -34,15 +34,15 @@ def with_remedy(judgement: Judgement, facts: Facts, rejudge: Callable[[Machine],
     if stale and "torch" in specifiers:
         lines.append(f"Then reinstall {' and '.join(stale)}, for this torch.")
 
-    def mended(finding: Finding) -> Finding:
+    def with_command(finding: Finding) -> Finding:
         has_alternative = finding.fix != install_command(facts.matrix, facts.setup, finding.wants)
         return finding._replace(fix="\n".join([*lines, finding.fix] if has_alternative else lines))
 
-    findings = tuple(mended(finding) if finding.id in mends else finding for finding in judgement.findings)
+    findings = tuple(with_command(finding) if finding.id in fixed_ids else finding for finding in judgement.findings)
     return judgement._replace(findings=findings, stack=judgement.stack._replace(install=specifiers, command=command))
 
 
-def _question(judgement: Judgement, facts: Facts) -> list[object]:
+def _cache_key(judgement: Judgement, facts: Facts) -> list[object]:
     """All that the answer depends on, as a checksum, since a job's config may hold secrets.
 
     Free memory changes from one second to the next, so it counts only through the findings that it causes.

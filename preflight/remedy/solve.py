@@ -11,7 +11,7 @@ from preflight.libraries.facts import releases
 from preflight.machine.packages import build_in_version, presence
 from preflight.machine.record import Machine
 from preflight.matrix.platform import torch_build_for
-from preflight.remedy.puzzle import Ambition, puzzle_for, wants_of
+from preflight.remedy.constraints import SearchScope, constraints_for, wanted_requirements
 from preflight.remedy.search import Versions, solve
 from preflight.rules.facts import Facts
 
@@ -19,27 +19,27 @@ Rejudge = Callable[[Machine], Sequence[Finding]]
 
 _MOST_ROUNDS = 6
 _BUILT_WITH_TORCH = ("torchvision", "torchaudio")  # they come from torch's index, in the same build
-_AMBITIONS = (
-    Ambition(clears_warnings=True, moves_torch=False, spares_bystanders=True),
-    Ambition(clears_warnings=False, moves_torch=False, spares_bystanders=True),
-    Ambition(clears_warnings=True, moves_torch=True, spares_bystanders=True),
-    Ambition(clears_warnings=False, moves_torch=False, spares_bystanders=False),
-    Ambition(clears_warnings=False, moves_torch=True, spares_bystanders=False),
+_SCOPES = (
+    SearchScope(clears_warnings=True, moves_torch=False, checks_unused_packages=True),
+    SearchScope(clears_warnings=False, moves_torch=False, checks_unused_packages=True),
+    SearchScope(clears_warnings=True, moves_torch=True, checks_unused_packages=True),
+    SearchScope(clears_warnings=False, moves_torch=False, checks_unused_packages=False),
+    SearchScope(clears_warnings=False, moves_torch=True, checks_unused_packages=False),
 )
 
 
 class Remedy(NamedTuple):
     specifiers: Mapping[str, str]  # by package; "" for any version
-    mends: Sequence[str]
+    fixed_ids: Sequence[str]
 
 
 def find_remedy(facts: Facts, findings: Sequence[Finding], rejudge: Rejudge) -> Remedy | None:
     """None where no set of versions mends them. A machine without torch is offered a whole known-good set instead."""
     if presence(facts.machine, "torch") is False:
         return None
-    for ambition in _AMBITIONS:
-        targets = _targets(findings, ambition)
-        if targets and (remedy := _attempt(facts, findings, targets, ambition, rejudge)):
+    for scope in _SCOPES:
+        targets = _targets(findings, scope)
+        if targets and (remedy := _attempt(facts, findings, targets, scope, rejudge)):
             return remedy
     return None
 
@@ -54,35 +54,39 @@ def changed_machine(machine: Machine, specifiers: Mapping[str, str]) -> Machine:
     )
 
 
-def _targets(findings: Sequence[Finding], ambition: Ambition) -> list[Finding]:
-    grave = ("error", "warning") if ambition.clears_warnings else ("error",)
-    return [finding for finding in findings if finding.wants and finding.severity in grave]
+def _targets(findings: Sequence[Finding], scope: SearchScope) -> list[Finding]:
+    severities = ("error", "warning") if scope.clears_warnings else ("error",)
+    return [finding for finding in findings if finding.wants and finding.severity in severities]
 
 
 def _attempt(
-    facts: Facts, before: Sequence[Finding], targets: list[Finding], ambition: Ambition, rejudge: Rejudge
+    facts: Facts, before: Sequence[Finding], targets: list[Finding], scope: SearchScope, rejudge: Rejudge
 ) -> Remedy | None:
     """The search knows only the matrix and what packages declare. What the other rules object to, it learns here."""
-    mends = [finding.id for finding in targets]
+    fixed_ids = [finding.id for finding in targets]
     old_errors = {finding.id for finding in before if finding.severity == "error"}
     failed: set[tuple[str, Release]] = set()
     for _ in range(_MOST_ROUNDS):
         # A package whose releases we don't know is installed just as the finding asks.
-        as_asked = {want.package: want.specifier for want in wants_of(targets) if not releases(want.package)}
-        begun = facts._replace(machine=changed_machine(facts.machine, as_asked))
-        changes = solve(puzzle_for(begun, targets, ambition, failed))
+        as_asked = {
+            requirement.package: requirement.specifier
+            for requirement in wanted_requirements(targets)
+            if not releases(requirement.package)
+        }
+        start = facts._replace(machine=changed_machine(facts.machine, as_asked))
+        changes = solve(constraints_for(start, targets, scope, failed))
         if changes is None or not (changes or as_asked):
             return None
         specifiers = {**_pins(facts, changes), **as_asked}
         after = rejudge(changed_machine(facts.machine, specifiers))
-        left = _targets(after, ambition)
+        left = _targets(after, scope)
         broken = [finding for finding in after if finding.severity == "error" and finding.id not in old_errors]
         if not left and not broken:
-            return Remedy(specifiers, mends)
-        news = [finding for finding in left if finding not in targets]
-        targets = targets + news
-        if not news:
-            blamed = {want.package for want in wants_of(left)}.intersection(changes) or changes
+            return Remedy(specifiers, fixed_ids)
+        new_targets = [finding for finding in left if finding not in targets]
+        targets = targets + new_targets
+        if not new_targets:
+            blamed = {requirement.package for requirement in wanted_requirements(left)}.intersection(changes) or changes
             failed.update((package, changes[package]) for package in blamed)
     return None
 

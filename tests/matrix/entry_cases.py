@@ -359,7 +359,7 @@ WARNINGS = [
 ]
 
 ENTRY_CASES = [
-    (entry_id, severity, broken, mends)
+    (entry_id, severity, broken, fixes)
     for severity, cases in (("error", ERRORS), ("warning", WARNINGS))
-    for entry_id, broken, mends in cases
+    for entry_id, broken, fixes in cases
 ]

@@ -27,14 +27,14 @@ def match_of(entry_id, setup):
     return next((match for match in found if match.entry.id == entry_id and match.truth > Truth.UNKNOWN), None)
 
 
-@pytest.mark.parametrize(("entry_id", "severity", "broken", "mends"), ENTRY_CASES, ids=[row[0] for row in ENTRY_CASES])
-def test_entry_fires_and_is_quiet(entry_id, severity, broken, mends):
+@pytest.mark.parametrize(("entry_id", "severity", "broken", "fixes"), ENTRY_CASES, ids=[row[0] for row in ENTRY_CASES])
+def test_entry_fires_and_is_quiet(entry_id, severity, broken, fixes):
     setup = setup_of(broken)
     match = match_of(entry_id, setup)
     assert match.severity == severity
     assert "None" not in fill(match.entry.problem + match.entry.fix, setup)
-    for mend in mends:
-        assert match_of(entry_id, setup_of({**broken, **mend})) is None, mend
+    for fix in fixes:
+        assert match_of(entry_id, setup_of({**broken, **fix})) is None, fix
 
 
 def test_a_trainers_default_length_past_the_positions_is_a_warning():

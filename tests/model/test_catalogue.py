@@ -17,7 +17,7 @@ from tests.model.samples import LLAMA, write_model
 LINES = [line for line in Path(catalogue.CATALOGUE_PATH).read_text().splitlines() if not line.startswith("#")]
 
 
-def test_every_line_is_sound_and_is_found_by_each_of_its_ids():
+def test_every_line_is_valid_and_is_found_by_each_of_its_ids():
     for line in LINES:
         model = catalogue.parse_line(line)
         ids = catalogue.ids_of(model.name)

@@ -51,10 +51,10 @@ def test_several_findings_share_one_command_that_is_printed_once(check):
 
 def test_what_the_new_version_declares_moves_with_it(check):
     packages = {**MID_2024, "transformers": "4.40.2", "tokenizers": "0.19.1", "huggingface-hub": "0.22.2"}
-    mended = applied(packages, check(packages, {**LORA, "model": "llama-3.1-8b"}))
-    assert in_range(mended["transformers"], "==4.43.*")
-    assert in_range(mended["huggingface-hub"], ">=0.23.2")
-    assert mended["tokenizers"] == "0.19.1"
+    fixed = applied(packages, check(packages, {**LORA, "model": "llama-3.1-8b"}))
+    assert in_range(fixed["transformers"], "==4.43.*")
+    assert in_range(fixed["huggingface-hub"], ">=0.23.2")
+    assert fixed["tokenizers"] == "0.19.1"
 
 
 def test_torch_stays_where_another_package_can_move(check):
@@ -98,12 +98,12 @@ def versions_of(package, allowed):
     st.sampled_from(["llama-2-7b-hf", "qwen2.5-7b", "qwen3-8b"]),
     st.sampled_from(["none", "4bit"]),
 )
-def test_any_mix_of_releases_is_mended_within_what_they_declare(check, packages, model, quant):
+def test_any_mix_of_releases_is_fixed_within_what_they_declare(check, packages, model, quant):
     job = {**LORA, "model": model, "quant": quant}
     report = check(packages, job)
-    mended = applied(packages, report)
-    assert not errors(check(mended, job))
+    fixed = applied(packages, report)
+    assert not errors(check(fixed, job))
     for name in report.stack.install:
-        assert in_range("3.11.7", requires_python(name, mended[name]) or ">=0")
-        for needed, allowed in requirements(name, mended[name]).items():
-            assert needed not in mended or in_range(mended[needed], allowed or ">=0")
+        assert in_range("3.11.7", requires_python(name, fixed[name]) or ">=0")
+        for needed, allowed in requirements(name, fixed[name]).items():
+            assert needed not in fixed or in_range(fixed[needed], allowed or ">=0")

@@ -13,7 +13,7 @@ from typing import Mapping, Sequence
 
 from preflight.matrix.load import load_matrix
 from preflight.matrix.ranges import in_range
-from tools.verify_sets.compare import ROWS, Row, disagreement, has_passed, mended, read_rows
+from tools.verify_sets.compare import ROWS, Row, disagreement, fixed_versions, has_passed, read_rows
 from tools.verify_sets.run import train_in
 from tools.verify_sets.sample import complete, draw
 from tools.verify_sets.store import InstallError, Store
@@ -53,7 +53,7 @@ def chosen_sets(args: argparse.Namespace, store: Store) -> list[dict[str, str]]:
         return [draw(store, args.torch, random.Random(seed), date.today()) for seed in seeds]
     if args.command == "mend":
         failed = [row for row in read_rows(args.rows) if row["stage"] and row["chosen_by"] == "sample"]
-        return [mended(load_matrix(), row) for row in random.Random(args.seed).sample(failed, args.count)]
+        return [fixed_versions(load_matrix(), row) for row in random.Random(args.seed).sample(failed, args.count)]
     if args.command == "good":
         return [complete(store, good.packages) for good in load_matrix().good if in_range(args.python, good.python)]
     return [complete(store, packages) for packages in args.sets]

@@ -56,7 +56,7 @@ def disagreement(matrix: Matrix, row: Row) -> str | None:
     return None if errors or is_warned_of else f"missed at {row['stage']}: {row['error']}"
 
 
-def mended(matrix: Matrix, row: Row) -> dict[str, str]:
+def fixed_versions(matrix: Matrix, row: Row) -> dict[str, str]:
     """The row's versions after the command that preflight would print for it."""
     facts = Facts(*setup_of(row), None, matrix)
     remedy = find_remedy(facts, judge(facts).findings, lambda machine: judge(facts._replace(machine=machine)).findings)

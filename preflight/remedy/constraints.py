@@ -15,13 +15,13 @@ from preflight.matrix.match import clause_truth
 from preflight.matrix.platform import torch_build_for
 from preflight.matrix.ranges import in_range
 from preflight.matrix.record import BadEntry, Clause
-from preflight.remedy.search import Clash, Puzzle, Ranges
+from preflight.remedy.search import Constraints, Incompatibility, Ranges
 from preflight.rules.facts import Facts
 
 _PLAIN_RANGE = r"(?:(?:[<>]=?|[=!]=)\d+(?:\.\d+){0,3}(?:,|$))+"
 
 
-class Want(NamedTuple):
+class Requirement(NamedTuple):
     package: str
     specifier: str
 
@@ -32,53 +32,61 @@ class Want(NamedTuple):
         return self.specifier[2:] if is_exact else ""
 
 
-class Ambition(NamedTuple):
+class SearchScope(NamedTuple):
     """How much a solution has to achieve, and what it may touch."""
 
     clears_warnings: bool
     moves_torch: bool
-    spares_bystanders: bool  # keeps what is installed, and that the job doesn't import, satisfied too
+    checks_unused_packages: bool  # keeps what is installed, and that the job doesn't import, satisfied too
 
 
-def wants_of(findings: Sequence[Finding]) -> list[Want]:
+def wanted_requirements(findings: Sequence[Finding]) -> list[Requirement]:
     parts = (re.match(r"([\w.-]+)(.*)", text) for finding in findings for text in finding.wants)
-    return [Want(normalized(part[1]), part[2].strip()) for part in parts if part]
+    return [Requirement(normalized(part[1]), part[2].strip()) for part in parts if part]
 
 
-def puzzle_for(
-    facts: Facts, targets: Sequence[Finding], ambition: Ambition, failed: Collection[tuple[str, Release]]
-) -> Puzzle:
+def constraints_for(
+    facts: Facts, targets: Sequence[Finding], scope: SearchScope, failed: Collection[tuple[str, Release]]
+) -> Constraints:
     """`failed` holds versions that were tried and didn't mend it."""
     known = ((name, release(version)) for name, version in facts.machine.packages.items() if releases(name))
     installed = {name: version for name, version in known if version}
     declaring = [
-        name for name in sorted(installed) if ambition.spares_bystanders or facts.setup.import_of(name) != "none"
+        name for name in sorted(installed) if scope.checks_unused_packages or facts.setup.import_of(name) != "none"
     ]
-    clashes = _clashes(facts, {finding.id for finding in targets}, installed, ambition)
+    incompatibilities = _incompatibilities(facts, {finding.id for finding in targets}, installed, scope)
 
     must_change, limits, unmet = [], [], []
     for finding in targets:
-        if any(clash.holds(installed) for clash in clashes.get(finding.id, ())):
+        if any(incompatibility.holds(installed) for incompatibility in incompatibilities.get(finding.id, ())):
             continue  # its wants are only a suggestion
-        for package, specifier in (want for want in wants_of([finding]) if releases(want.package)):
+        for package, specifier in (
+            requirement for requirement in wanted_requirements([finding]) if releases(requirement.package)
+        ):
             if _is_unmet(package, specifier, installed):
                 unmet.append(package)
-            elif re.fullmatch(_PLAIN_RANGE, specifier) and not Want(package, specifier).pin:
+            elif re.fullmatch(_PLAIN_RANGE, specifier) and not Requirement(package, specifier).pin:
                 limits.append((package, specifier))
             else:
                 must_change.append(package)
 
-    pins = {want.package: want.pin for want in reversed(wants_of(targets)) if want.pin}
+    pins = {
+        requirement.package: requirement.pin
+        for requirement in reversed(wanted_requirements(targets))
+        if requirement.pin
+    }
 
     @lru_cache(maxsize=None)
     def candidates(package: str) -> list[Release]:
-        if package == "torch" and not ambition.moves_torch:
+        if package == "torch" and not scope.moves_torch:
             return []
         offered = _by_preference(package, installed.get(package), pins.get(package, ""))
         return [version for version in offered if (package, version) not in failed and _runs(facts, package, version)]
 
-    every_clash = [clash for group in clashes.values() for clash in group]
-    return Puzzle(installed, candidates, every_clash, must_change, limits, [*declaring, *must_change], unmet)
+    all_incompatibilities = [incompatibility for group in incompatibilities.values() for incompatibility in group]
+    return Constraints(
+        installed, candidates, all_incompatibilities, must_change, limits, [*declaring, *must_change], unmet
+    )
 
 
 def _is_unmet(package: str, specifier: str, installed: Mapping[str, Release]) -> bool:
@@ -90,34 +98,36 @@ def _is_unmet(package: str, specifier: str, installed: Mapping[str, Release]) ->
     )
 
 
-def _clashes(
-    facts: Facts, targets: Collection[str], installed: Mapping[str, Release], ambition: Ambition
-) -> dict[str, list[Clash]]:
+def _incompatibilities(
+    facts: Facts, targets: Collection[str], installed: Mapping[str, Release], scope: SearchScope
+) -> dict[str, list[Incompatibility]]:
     """By entry. One that holds already, and isn't to be mended by versions, is left out."""
     by_entry = {}
     for entry in facts.matrix.bad:
-        if entry.is_about_versions and (entry.id in targets or _matters(facts, entry, ambition)):
-            least = Truth.SOME_REVISIONS if ambition.clears_warnings or entry.id in targets else Truth.GUESSED
-            clashes = list(_clashes_of(facts, entry, least))
-            if entry.id in targets or not any(clash.holds(installed) for clash in clashes):
-                by_entry[entry.id] = clashes
+        if entry.is_about_versions and (entry.id in targets or _matters(facts, entry, scope)):
+            least = Truth.SOME_REVISIONS if scope.clears_warnings or entry.id in targets else Truth.GUESSED
+            incompatibilities = list(_incompatibilities_of(facts, entry, least))
+            if entry.id in targets or not any(
+                incompatibility.holds(installed) for incompatibility in incompatibilities
+            ):
+                by_entry[entry.id] = incompatibilities
     return by_entry
 
 
-def _matters(facts: Facts, entry: BadEntry, ambition: Ambition) -> bool:
-    if ambition.clears_warnings:
+def _matters(facts: Facts, entry: BadEntry, scope: SearchScope) -> bool:
+    if scope.clears_warnings:
         return entry.severity != "info"
     return entry.severity == "error" and (not entry.library or facts.setup.import_of(entry.library) != "none")
 
 
-def _clashes_of(facts: Facts, entry: BadEntry, least: Truth) -> Iterator[Clash]:
-    exceptions = [_open_ranges(facts, [clause], Truth.GUESSED) for clause in entry.unless]
+def _incompatibilities_of(facts: Facts, entry: BadEntry, least: Truth) -> Iterator[Incompatibility]:
+    exceptions = [_movable_ranges(facts, [clause], Truth.GUESSED) for clause in entry.unless]
     for alternative in entry.any or ({},):
-        if ranges := _open_ranges(facts, [entry.when, alternative], least):
-            yield Clash(ranges, [exception for exception in exceptions if exception is not None])
+        if ranges := _movable_ranges(facts, [entry.when, alternative], least):
+            yield Incompatibility(ranges, [exception for exception in exceptions if exception is not None])
 
 
-def _open_ranges(facts: Facts, clauses: Sequence[Clause], least: Truth) -> Ranges | None:
+def _movable_ranges(facts: Facts, clauses: Sequence[Clause], least: Truth) -> Ranges | None:
     """What the clauses ask of the packages that can move, or None where something else in them doesn't hold."""
     ranges = []
     for clause in clauses:
@@ -138,14 +148,14 @@ def _by_preference(package: str, installed: Release | None, pin: str) -> list[Re
     last_patches = {version[:2]: version for version in known}
     here = sum(each < installed[:2] for each in series) if installed else len(series)
 
-    def remoteness(version: Release) -> tuple[bool, int, Release]:
+    def distance(version: Release) -> tuple[bool, int, Release]:
         newest_first = tuple(-number for number in version)
         return version != last_patches[version[:2]], abs(series.index(version[:2]) - here), newest_first
 
     suggested = release(pin)
     is_other_build = "+" in pin
     first = [suggested] if suggested and (suggested != installed or is_other_build) else []
-    return first + sorted((version for version in known if version not in (installed, suggested)), key=remoteness)
+    return first + sorted((version for version in known if version not in (installed, suggested)), key=distance)
 
 
 def _runs(facts: Facts, package: str, version: Release) -> bool:
