@@ -32,13 +32,13 @@ def releases(package: str) -> tuple[Release, ...]:
 
 def requirements(package: str, version: Release | str) -> Mapping[str, str]:
     """Specifiers by name ("" for any version), as declared for Linux. Empty for a release that the facts lack."""
-    declared = by_name(names_in(package, "requires", stand_in(package, version)))
+    declared = by_name(names_in(package, "requires", equivalent_version(package, version)))
     declared.pop("python", None)
     return declared
 
 
 def requires_python(package: str, version: Release | str) -> str | None:
-    return by_name(names_in(package, "requires", stand_in(package, version))).get("python")
+    return by_name(names_in(package, "requires", equivalent_version(package, version))).get("python")
 
 
 def by_name(lines: Iterable[str]) -> dict[str, str]:
@@ -47,7 +47,7 @@ def by_name(lines: Iterable[str]) -> dict[str, str]:
 
 
 @lru_cache(maxsize=None)
-def stand_in(package: str, version: Release | str | None) -> str | None:
+def equivalent_version(package: str, version: Release | str | None) -> str | None:
     """The version whose facts hold for this one: itself, or for a yanked one the patch that replaced it."""
     known = versions(package)
     if isinstance(version, str) and version.partition("+")[0] in known:

@@ -18,7 +18,7 @@ _TORCH_BINDINGS = ("libtorch_python.so", "torch_python.dll")
 
 
 def read_library(package: str, version: str, folder: str) -> InstalledCode:
-    like = facts.stand_in(package, version) or facts.versions(package)[-1]
+    like = facts.equivalent_version(package, version) or facts.versions(package)[-1]
     found = _cached_reading(f"code-{package}", folder, like, lambda read: _differences(package, like, read))
     added, removed = ({topic: tuple(names) for topic, names in found[side].items()} for side in ("added", "removed"))
     return InstalledCode(version, like, added, removed, tuple(found["unread"]), folder=folder)

@@ -22,7 +22,7 @@ def installed_code(machine: Machine, package: str) -> InstalledCode | None:
 def names(machine: Machine, package: str, topic: str) -> frozenset[str] | None:
     code = installed_code(machine, package)
     if code is None:
-        return facts.names_in(package, topic, facts.stand_in(package, machine.packages.get(package))) or None
+        return facts.names_in(package, topic, facts.equivalent_version(package, machine.packages.get(package))) or None
     if topic in code.unread or code.like not in facts.versions(package):
         return None
     released = facts.names_in(package, topic, code.like)
@@ -37,7 +37,7 @@ def behaves(machine: Machine, behaviour: str) -> bool | None:
 
 def lacks_attention(machine: Machine, model_type: str, kind: str) -> bool | None:
     answer = _answer(machine, f"lacks_{kind}:{model_type}")
-    version = facts.stand_in("transformers", machine.packages.get("transformers"))
+    version = facts.equivalent_version("transformers", machine.packages.get("transformers"))
     if answer is not None or version is None:
         return answer
     return model_type in facts.names_in("transformers", f"lacks_{kind}", version)
@@ -48,7 +48,7 @@ def has_import(machine: Machine, pair: str) -> bool | None:
     answer = _answer(machine, pair)
     if answer is not None:
         return answer
-    return release_has_import(facts.stand_in("transformers", machine.packages.get("transformers")), pair)
+    return release_has_import(facts.equivalent_version("transformers", machine.packages.get("transformers")), pair)
 
 
 def release_has_import(version: str | None, pair: str) -> bool | None:

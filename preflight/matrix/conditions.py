@@ -55,12 +55,12 @@ def package_truth(setup: Setup, package: str, wanted: str) -> Truth:
     return Truth.NO if is_absent else Truth.UNKNOWN
 
 
-def _sure(holds: bool) -> Truth:
+def _yes_or_no(holds: bool) -> Truth:
     return Truth.YES if holds else Truth.NO
 
 
 def _among(value: str | None, wanted: Any) -> Truth:
-    return Truth.UNKNOWN if value is None else _sure(value in as_list(wanted))
+    return Truth.UNKNOWN if value is None else _yes_or_no(value in as_list(wanted))
 
 
 def _within(value: str | Release | None, wanted: str) -> Truth:
@@ -68,7 +68,7 @@ def _within(value: str | Release | None, wanted: str) -> Truth:
 
 
 def _setting(setup: Setup, name: str, holds: bool) -> Truth:
-    return Truth.GUESSED if holds and setup.job.is_assumed(name) else _sure(holds)
+    return Truth.GUESSED if holds and setup.job.is_assumed(name) else _yes_or_no(holds)
 
 
 def _job_choice(name: str, setup: Setup, wanted: Any) -> Truth:
@@ -122,7 +122,7 @@ def _gpu_name(setup: Setup, patterns: Any) -> Truth:
     if setup.machine.gpus is None:
         return Truth.UNKNOWN
     names = [gpu.name or "" for gpu in setup.machine.gpus]
-    return _sure(any(fnmatchcase(name, pattern) for name in names for pattern in as_list(patterns)))
+    return _yes_or_no(any(fnmatchcase(name, pattern) for name in names for pattern in as_list(patterns)))
 
 
 def _cards(setup: Setup, wanted: str) -> Truth:
@@ -139,13 +139,13 @@ def _past_positions(setup: Setup, wanted: bool) -> Truth:
     """A trainer's default length only caps the samples, which may all be shorter."""
     rows = learned_positions(setup)
     holds = (rows is not None and setup.job.seq_len > rows) == wanted
-    return Truth.GUESSED if holds and not _is_given(setup, "seq_len") else _sure(holds)
+    return Truth.GUESSED if holds and not _is_given(setup, "seq_len") else _yes_or_no(holds)
 
 
 def _cuda(setup: Setup, wanted: str) -> Truth:
     if setup.machine.torch_build is None and not setup.machine.gpu_assumed:
         return Truth.UNKNOWN
-    return _sure(in_range(setup.torch_cuda, wanted))
+    return _yes_or_no(in_range(setup.torch_cuda, wanted))
 
 
 def _capability(setup: Setup, wanted: str) -> Truth:
@@ -180,13 +180,13 @@ def _head_dim(setup: Setup, wanted: str) -> Truth:
 def _gpus(setup: Setup, wanted: str) -> Truth:
     holds = in_range((setup.job.gpus,), wanted)
     if setup.job.device_map:  # a device map takes every visible card, so the count is no guess
-        return _sure(holds)
+        return _yes_or_no(holds)
     return _setting(setup, "gpus", holds)
 
 
 def _trains(setup: Setup, wanted: bool) -> Truth:
     holds = setup.job.trains == wanted
-    return Truth.GUESSED if holds and setup.training_is_a_guess else _sure(holds)
+    return Truth.GUESSED if holds and setup.training_is_a_guess else _yes_or_no(holds)
 
 
 def _is_given(setup: Setup, setting: str) -> bool:
@@ -221,12 +221,12 @@ CONDITIONS: Mapping[str, Callable[[Setup, Any], Truth]] = {
     "shm_mib": _shm_mib,
     "trait": _trait,
     "checkpoint": _checkpoint,
-    "custom_code": lambda setup, wanted: _sure(setup.model is not None and setup.model.custom_code == wanted),
+    "custom_code": lambda setup, wanted: _yes_or_no(setup.model is not None and setup.model.custom_code == wanted),
     "head_dim": _head_dim,
     "past_positions": _past_positions,
     "trains": _trains,
-    "given": lambda setup, setting: _sure(_is_given(setup, setting)),
-    "dtype_given": lambda setup, wanted: _sure(_is_given(setup, "dtype") == wanted),
+    "given": lambda setup, setting: _yes_or_no(_is_given(setup, setting)),
+    "dtype_given": lambda setup, wanted: _yes_or_no(_is_given(setup, "dtype") == wanted),
     "deepspeed_op": lambda setup, wanted: _among(deepspeed_op(setup), wanted),
     "train_args": lambda setup, wanted: _holds_values(setup.job.train_args, wanted),
     "deepspeed": lambda setup, wanted: _holds_values(setup.job.deepspeed, wanted),

@@ -30,7 +30,7 @@ def plan_set(matrix: Matrix, machine: Machine, model: Model | None, job: Job) ->
     """
     setup = Setup(machine, model, job)
 
-    def shortfall(good: GoodSet) -> tuple[int, ...]:
+    def drawbacks(good: GoodSet) -> tuple[int, ...]:
         faults = _faults(matrix, good, setup)
         return (
             not _is_complete(good, setup),
@@ -42,8 +42,8 @@ def plan_set(matrix: Matrix, machine: Machine, model: Model | None, job: Job) ->
             faults.warnings,
         )
 
-    best = min(_candidates(matrix, setup), key=shortfall)
-    at_fault = {match.entry.library for match in _held(matrix, best, setup) if _is_fatal(match)}
+    best = min(_candidates(matrix, setup), key=drawbacks)
+    at_fault = {match.entry.library for match in _version_matches(matrix, best, setup) if _is_fatal(match)}
     packages = _for_this_machine(matrix, best, setup) or best.packages
     planned = {name: "" if name in at_fault else version for name, version in packages.items()}
     return planned if _suits_python(best, setup) else {**planned, "python": best.python}
@@ -131,7 +131,7 @@ def _distance(good: GoodSet, setup: Setup) -> tuple[int, ...]:
     return tuple(abs(have - want) for have, want in zip(installed, major_minor(good.packages["transformers"])))
 
 
-def _held(matrix: Matrix, good: GoodSet, setup: Setup) -> list[Match]:
+def _version_matches(matrix: Matrix, good: GoodSet, setup: Setup) -> list[Match]:
     """What the set's versions would break. Faults that no version mends don't count against it."""
     machine = setup.machine._replace(packages=good.packages, packages_complete=False, torch_build=None)
     found = matches(matrix, setup._replace(machine=machine), floor=Truth.SOME_REVISIONS)
@@ -139,7 +139,7 @@ def _held(matrix: Matrix, good: GoodSet, setup: Setup) -> list[Match]:
 
 
 def _faults(matrix: Matrix, good: GoodSet, setup: Setup) -> Faults:
-    fatal = [_is_fatal(match) for match in _held(matrix, good, setup)]
+    fatal = [_is_fatal(match) for match in _version_matches(matrix, good, setup)]
     return Faults(errors=fatal.count(True), warnings=fatal.count(False))
 
 

@@ -21,7 +21,7 @@ class OptimizerMemory(NamedTuple):
 
 def optimizer_memory(name: str, trainable: Sequence[Trainable], behaviour: Behaviour) -> OptimizerMemory | None:
     """None for an optimizer that isn't modelled."""
-    tensors = [tensor for tensor in trainable if not tensor.idle]
+    tensors = [tensor for tensor in trainable if not tensor.unused]
     size = sum(tensor.size for tensor in tensors)
     largest = max((tensor.size // tensor.copies for tensor in tensors), default=0)
     if name in ("adamw_torch_fused", "adamw_apex_fused"):

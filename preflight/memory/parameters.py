@@ -23,7 +23,7 @@ class Trainable(NamedTuple):
     dtype: str
     copies: int = 1
     embedding: bool = False
-    idle: bool = False  # it never gets a gradient, so the optimizer keeps nothing for it
+    unused: bool = False  # it never gets a gradient, so the optimizer keeps nothing for it
 
     @property
     def numel(self) -> int:
@@ -83,7 +83,7 @@ def tensor_sizes(parameter: Parameter, dtype: str) -> list[int]:
 
 def trainable_tensors(parameter: Parameter, resolved: ResolvedJob) -> Iterator[Trainable]:
     weight, rank = parameter.weight, resolved.job.lora_rank
-    tensor = partial(Trainable, copies=weight.copies, idle=weight.idle)
+    tensor = partial(Trainable, copies=weight.copies, unused=weight.unused)
     if parameter.trainable:
         yield tensor(weight.rows, weight.cols, parameter.dtype, embedding=weight.kind == "embedding")
         if weight.bias:

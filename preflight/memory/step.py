@@ -69,7 +69,7 @@ def trace_training(
     """A step other than the first, from its last batch, so that optimizer state and summed gradients exist."""
     job = resolved.job
     ledger = ledger_with(resolved, model_parts(resolved, resident), extra)
-    gradients = sum(tensor.size for tensor in resident.trainable if not tensor.idle)
+    gradients = sum(tensor.size for tensor in resident.trainable if not tensor.unused)
     accumulates = job.grad_accum > 1
     ledger.change("optimizer", optimizer.state)
     ledger.change("gradients", gradients if accumulates else 0)

@@ -71,7 +71,7 @@ def _compared(
         weights = weights_for(module, expected)
         if weights and len(tensor.shape) == 2:
             modules.append(module)
-            for fault in _misfit(file_name, module, part, tensor, weights):
+            for fault in _size_mismatches(file_name, module, part, tensor, weights):
                 faults.setdefault(fault.kind, fault)
     layers = max(shape.layers, shape.encoder_layers)
     if layer_count(modules) > layers and not repeats:
@@ -87,7 +87,7 @@ def _split(name: str) -> tuple[str, str]:
     return module if part == "base_layer" else name, ""
 
 
-def _misfit(
+def _size_mismatches(
     file_name: str, module: str, part: str, tensor: StoredTensor, weights: tuple[Weight, ...]
 ) -> Iterator[Fault]:
     """LoRA's A is rank x inputs, and its B outputs x rank."""

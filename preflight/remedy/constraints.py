@@ -58,11 +58,9 @@ def constraints_for(
 
     must_change, limits, unmet = [], [], []
     for finding in targets:
-        if any(incompatibility.holds(installed) for incompatibility in incompatibilities.get(finding.id, ())):
+        if any(each.holds(installed) for each in incompatibilities.get(finding.id, ())):
             continue  # its wants are only a suggestion
-        for package, specifier in (
-            requirement for requirement in wanted_requirements([finding]) if releases(requirement.package)
-        ):
+        for package, specifier in (each for each in wanted_requirements([finding]) if releases(each.package)):
             if _is_unmet(package, specifier, installed):
                 unmet.append(package)
             elif re.fullmatch(_PLAIN_RANGE, specifier) and not Requirement(package, specifier).pin:
@@ -70,11 +68,7 @@ def constraints_for(
             else:
                 must_change.append(package)
 
-    pins = {
-        requirement.package: requirement.pin
-        for requirement in reversed(wanted_requirements(targets))
-        if requirement.pin
-    }
+    pins = {each.package: each.pin for each in reversed(wanted_requirements(targets)) if each.pin}
 
     @lru_cache(maxsize=None)
     def candidates(package: str) -> list[Release]:
@@ -83,10 +77,8 @@ def constraints_for(
         offered = _by_preference(package, installed.get(package), pins.get(package, ""))
         return [version for version in offered if (package, version) not in failed and _runs(facts, package, version)]
 
-    all_incompatibilities = [incompatibility for group in incompatibilities.values() for incompatibility in group]
-    return Constraints(
-        installed, candidates, all_incompatibilities, must_change, limits, [*declaring, *must_change], unmet
-    )
+    combined = [each for group in incompatibilities.values() for each in group]
+    return Constraints(installed, candidates, combined, must_change, limits, [*declaring, *must_change], unmet)
 
 
 def _is_unmet(package: str, specifier: str, installed: Mapping[str, Release]) -> bool:
@@ -107,9 +99,7 @@ def _incompatibilities(
         if entry.is_about_versions and (entry.id in targets or _matters(facts, entry, scope)):
             least = Truth.SOME_REVISIONS if scope.clears_warnings or entry.id in targets else Truth.GUESSED
             incompatibilities = list(_incompatibilities_of(facts, entry, least))
-            if entry.id in targets or not any(
-                incompatibility.holds(installed) for incompatibility in incompatibilities
-            ):
+            if entry.id in targets or not any(each.holds(installed) for each in incompatibilities):
                 by_entry[entry.id] = incompatibilities
     return by_entry
 

@@ -68,11 +68,7 @@ def _attempt(
     failed: set[tuple[str, Release]] = set()
     for _ in range(_MOST_ROUNDS):
         # A package whose releases we don't know is installed just as the finding asks.
-        as_asked = {
-            requirement.package: requirement.specifier
-            for requirement in wanted_requirements(targets)
-            if not releases(requirement.package)
-        }
+        as_asked = {each.package: each.specifier for each in wanted_requirements(targets) if not releases(each.package)}
         start = facts._replace(machine=changed_machine(facts.machine, as_asked))
         changes = solve(constraints_for(start, targets, scope, failed))
         if changes is None or not (changes or as_asked):
@@ -86,7 +82,7 @@ def _attempt(
         new_targets = [finding for finding in left if finding not in targets]
         targets = targets + new_targets
         if not new_targets:
-            blamed = {requirement.package for requirement in wanted_requirements(left)}.intersection(changes) or changes
+            blamed = {each.package for each in wanted_requirements(left)}.intersection(changes) or changes
             failed.update((package, changes[package]) for package in blamed)
     return None
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 from typing import Iterator
 
 from preflight.base.findings import Finding, Severity, Skip
-from preflight.libraries.facts import by_name, nearest_requirement, requirements, requires_python, stand_in, versions
+from preflight.libraries.facts import (
+    by_name,
+    equivalent_version,
+    nearest_requirement,
+    requirements,
+    requires_python,
+    versions,
+)
 from preflight.machine.code import installed_code, names
 from preflight.machine.packages import presence
 from preflight.machine.record import Machine, UnmetRequirement
@@ -99,7 +106,7 @@ def unmet_requirements(facts: Facts) -> Iterator[Finding | Skip]:
     if declared is None:
         imported = [name for name in machine.packages if setup.import_of(name) != "none" and versions(name)]
         declared = tuple(item for name in imported for item in _unmet_by_release(machine, name))
-        untested = [library(facts, name) for name in imported if not stand_in(name, machine.packages[name])]
+        untested = [library(facts, name) for name in imported if not equivalent_version(name, machine.packages[name])]
         if untested:
             yield Skip("unmet-requirement", f"untested, so what they declare is unknown: {', '.join(untested)}")
     enforced = _refused(machine, "import_checks") + (_refused(machine, "trainer_checks") if facts.job.trains else [])

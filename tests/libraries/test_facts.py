@@ -27,7 +27,7 @@ def test_releases_rise_and_their_specifiers_can_be_read(package):
     [("4.46.0", "4.46.1"), ("4.45.0.dev0", "4.45.0"), ("4.40", "4.40.0"), ("3.5.1", None), ("99.0", None), ("", None)],
 )
 def test_which_release_stands_in(version, expected):
-    assert facts.stand_in("transformers", version) == expected
+    assert facts.equivalent_version("transformers", version) == expected
 
 
 def test_the_nearest_requirement_looks_ahead_before_it_looks_back():

@@ -28,7 +28,7 @@ def test_a_paged_optimizer_keeps_large_state_outside_torchs_count():
 
 
 def test_a_weight_without_a_gradient_has_no_state():
-    assert optimizer_memory("adamw_torch", [WEIGHT._replace(idle=True)], NEWEST).state == 0
+    assert optimizer_memory("adamw_torch", [WEIGHT._replace(unused=True)], NEWEST).state == 0
 
 
 def test_an_unknown_optimizer_is_not_guessed():

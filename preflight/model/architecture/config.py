@@ -9,9 +9,9 @@ from preflight.model.architecture.families import FAMILIES
 from preflight.model.architecture.shape import Shape
 
 Config = Mapping[str, Any]
-Figures = Dict[str, Any]
+Fields = Dict[str, Any]
 
-LARGEST_FIGURE = 2**31
+LARGEST_COUNT = 2**31
 MOST_LAYERS = 1000
 
 # Each Shape field, and the names that configs give it. The first that is set wins.
@@ -67,20 +67,20 @@ def read_shape(config: Config) -> Shape | None:
         return None
     text = config.get("text_config")
     flat = {**config, **text} if isinstance(text, dict) else config
-    figures = _common_figures(flat, FAMILIES[name].defaults)
-    if not all(figures.get(field) for field in _REQUIRED):
+    fields = _common_fields(flat, FAMILIES[name].defaults)
+    if not all(fields.get(field) for field in _REQUIRED):
         return None
-    figures["family"] = name
-    figures.setdefault("kv_heads", figures["heads"])
-    figures.setdefault("head_dim", figures["hidden"] // figures["heads"])
-    figures.setdefault("mlp", 4 * figures["hidden"])
-    if figures.get("experts"):
-        figures.setdefault("expert_mlp", figures["mlp"])
+    fields["family"] = name
+    fields.setdefault("kv_heads", fields["heads"])
+    fields.setdefault("head_dim", fields["hidden"] // fields["heads"])
+    fields.setdefault("mlp", 4 * fields["hidden"])
+    if fields.get("experts"):
+        fields.setdefault("expert_mlp", fields["mlp"])
     if flat.get("use_sliding_window") is False:
-        figures["window"] = 0
-    if name in _PARTICULARS:
-        _PARTICULARS[name](flat, figures)
-    return checked_shape(Shape(**figures))
+        fields["window"] = 0
+    if name in _FAMILY_READERS:
+        _FAMILY_READERS[name](flat, fields)
+    return checked_shape(Shape(**fields))
 
 
 def checked_shape(shape: Shape) -> Shape:
@@ -101,17 +101,17 @@ def _family_name(config: Config) -> str:
     return _SAME_FAMILY.get(model_type, model_type)
 
 
-def _common_figures(config: Config, defaults: Mapping[str, Any]) -> Figures:
-    figures = dict(defaults)
+def _common_fields(config: Config, defaults: Mapping[str, Any]) -> Fields:
+    fields = dict(defaults)
     for field, keys in _COUNTS.items():
         if count := _count(config, *keys):
-            figures[field] = count
+            fields[field] = count
     for field, keys in _SWITCHES.items():
         if key := next((key for key in keys if key in config), None):
-            figures[field] = bool(config[key])
+            fields[field] = bool(config[key])
     if activation := next((config[key] for key in _ACTIVATION_KEYS if isinstance(config.get(key), str)), None):
-        figures["activation"] = "gelu" if activation == "gelu_pytorch_tanh" else activation
-    return figures
+        fields["activation"] = "gelu" if activation == "gelu_pytorch_tanh" else activation
+    return fields
 
 
 def _count(config: Config, *keys: str) -> int:
@@ -119,69 +119,69 @@ def _count(config: Config, *keys: str) -> int:
     if key is None:
         return 0
     value = config[key]
-    if type(value) is not int or not 0 <= value <= LARGEST_FIGURE:
+    if type(value) is not int or not 0 <= value <= LARGEST_COUNT:
         raise InputError(f"the model's config has {key} = {value!r:.40}, where a whole number is needed")
     return value
 
 
-def _chatglm(config: Config, figures: Figures) -> None:
+def _chatglm(config: Config, fields: Fields) -> None:
     if config.get("multi_query_attention"):
-        figures["kv_heads"] = _count(config, "multi_query_group_num") or 1
+        fields["kv_heads"] = _count(config, "multi_query_group_num") or 1
 
 
-def _glm(config: Config, figures: Figures) -> None:
-    figures["out_bias"] = False
+def _glm(config: Config, fields: Fields) -> None:
+    fields["out_bias"] = False
 
 
-def _seed_oss(config: Config, figures: Figures) -> None:
-    figures["out_bias"] = bool(config.get("attention_out_bias"))
+def _seed_oss(config: Config, fields: Fields) -> None:
+    fields["out_bias"] = bool(config.get("attention_out_bias"))
 
 
-def _qwen(config: Config, figures: Figures) -> None:
-    figures["mlp"] //= 2  # its `intermediate_size` counts the gate too
+def _qwen(config: Config, fields: Fields) -> None:
+    fields["mlp"] //= 2  # its `intermediate_size` counts the gate too
 
 
-def _baichuan(config: Config, figures: Figures) -> None:
+def _baichuan(config: Config, fields: Fields) -> None:
     # Both generations and sizes share a model type: Baichuan 2 doubled the vocabulary, and 13B has no rotary table.
-    figures["alibi"] = "max_position_embeddings" not in config
-    if figures["vocab"] > 100_000:
-        figures["family"] = "baichuan2_13b" if figures["alibi"] else "baichuan2"
+    fields["alibi"] = "max_position_embeddings" not in config
+    if fields["vocab"] > 100_000:
+        fields["family"] = "baichuan2_13b" if fields["alibi"] else "baichuan2"
 
 
-def _opt(config: Config, figures: Figures) -> None:
+def _opt(config: Config, fields: Fields) -> None:
     width = _count(config, "word_embed_proj_dim")
-    figures["embed_dim"] = width if width != figures["hidden"] else 0
-    figures["norm_after"] = not config.get("do_layer_norm_before", True)
+    fields["embed_dim"] = width if width != fields["hidden"] else 0
+    fields["norm_after"] = not config.get("do_layer_norm_before", True)
 
 
-def _gpt_bigcode(config: Config, figures: Figures) -> None:
+def _gpt_bigcode(config: Config, fields: Fields) -> None:
     if config.get("multi_query", True):
-        figures["kv_heads"] = 1
+        fields["kv_heads"] = 1
 
 
-def _falcon(config: Config, figures: Figures) -> None:
-    figures["mlp_bias"] = bool(config.get("bias"))
+def _falcon(config: Config, fields: Fields) -> None:
+    fields["mlp_bias"] = bool(config.get("bias"))
     if config.get("new_decoder_architecture"):
-        figures["kv_heads"] = _count(config, "num_kv_heads") or figures["heads"]
-        figures["shared_norm"] = config.get("num_ln_in_parallel_attn") == 1
+        fields["kv_heads"] = _count(config, "num_kv_heads") or fields["heads"]
+        fields["shared_norm"] = config.get("num_ln_in_parallel_attn") == 1
     else:
-        figures["kv_heads"] = 1 if config.get("multi_query", True) else figures["heads"]
-        figures["shared_norm"] = figures["parallel_residual"]
+        fields["kv_heads"] = 1 if config.get("multi_query", True) else fields["heads"]
+        fields["shared_norm"] = fields["parallel_residual"]
 
 
-def _t5(config: Config, figures: Figures) -> None:
-    figures["encoder_layers"] = figures["layers"]
-    figures["layers"] = _count(config, "num_decoder_layers") or figures["layers"]
+def _t5(config: Config, fields: Fields) -> None:
+    fields["encoder_layers"] = fields["layers"]
+    fields["layers"] = _count(config, "num_decoder_layers") or fields["layers"]
     usual = "gated-gelu" if config.get("model_type") == "mt5" else "relu"
     if str(config.get("feed_forward_proj", usual)).startswith("gated"):
-        figures.update(family="t5_gated", activation="gelu_new")
+        fields.update(family="t5_gated", activation="gelu_new")
 
 
-def _deepseek(config: Config, figures: Figures) -> None:
-    figures["shared_mlp"] = _count(config, "n_shared_experts") * figures.get("expert_mlp", 0)
+def _deepseek(config: Config, fields: Fields) -> None:
+    fields["shared_mlp"] = _count(config, "n_shared_experts") * fields.get("expert_mlp", 0)
     if kv_rank := _count(config, "kv_lora_rank"):
         rope_dim = _count(config, "qk_rope_head_dim")
-        figures.update(
+        fields.update(
             q_rank=_count(config, "q_lora_rank"),
             kv_rank=kv_rank,
             rope_dim=rope_dim,
@@ -190,10 +190,10 @@ def _deepseek(config: Config, figures: Figures) -> None:
         )
 
 
-def _vision_layers(config: Config, figures: Figures) -> Config:
+def _vision_layers(config: Config, fields: Fields) -> Config:
     vision = config.get("vision_config")
     vision = vision if isinstance(vision, dict) else {}
-    figures.update(
+    fields.update(
         vision_layers=_count(vision, "num_hidden_layers", "depth"),
         vision_hidden=_count(vision, "hidden_size"),
         vision_mlp=_count(vision, "intermediate_size"),
@@ -201,44 +201,44 @@ def _vision_layers(config: Config, figures: Figures) -> Config:
     return vision
 
 
-def _gemma3(config: Config, figures: Figures) -> None:
-    vision = _vision_layers(config, figures)
+def _gemma3(config: Config, fields: Fields) -> None:
+    vision = _vision_layers(config, fields)
     patch = _count(vision, "patch_size") or 16
     positions = (_count(vision, "image_size") // patch) ** 2
     # Per channel: the patch embedding and its bias, the position table, two norms and the projection into the text.
-    figures["vision_rest"] = figures["vision_hidden"] * (3 * patch**2 + 1 + positions + 3 + figures["hidden"])
+    fields["vision_rest"] = fields["vision_hidden"] * (3 * patch**2 + 1 + positions + 3 + fields["hidden"])
 
 
-def _qwen_patches(vision: Config, figures: Figures) -> int:
+def _qwen_patches(vision: Config, fields: Fields) -> int:
     """Sets up the merger, and gives the size of one channel's patch embedding."""
-    figures["vision_merged"] = figures["vision_hidden"] * (_count(vision, "spatial_merge_size") or 2) ** 2
-    figures["vision_mergers"] = 1
+    fields["vision_merged"] = fields["vision_hidden"] * (_count(vision, "spatial_merge_size") or 2) ** 2
+    fields["vision_mergers"] = 1
     return 3 * (_count(vision, "temporal_patch_size") or 2) * (_count(vision, "patch_size") or 14) ** 2
 
 
-def _qwen2_vl(config: Config, figures: Figures) -> None:
-    vision = _vision_layers(config, figures)
-    width = figures["vision_hidden"] = _count(vision, "embed_dim") or 1280
-    figures["vision_mlp"] = width * (_count(vision, "mlp_ratio") or 4)
-    figures["vision_rest"] = width * (_qwen_patches(vision, figures) + 2)  # and the merger's norm, with its bias
+def _qwen2_vl(config: Config, fields: Fields) -> None:
+    vision = _vision_layers(config, fields)
+    width = fields["vision_hidden"] = _count(vision, "embed_dim") or 1280
+    fields["vision_mlp"] = width * (_count(vision, "mlp_ratio") or 4)
+    fields["vision_rest"] = width * (_qwen_patches(vision, fields) + 2)  # and the merger's norm, with its bias
 
 
-def _qwen2_5_vl(config: Config, figures: Figures) -> None:
-    vision = _vision_layers(config, figures)
-    figures["vision_rest"] = figures["vision_hidden"] * (_qwen_patches(vision, figures) + 1)  # and the merger's norm
+def _qwen2_5_vl(config: Config, fields: Fields) -> None:
+    vision = _vision_layers(config, fields)
+    fields["vision_rest"] = fields["vision_hidden"] * (_qwen_patches(vision, fields) + 1)  # and the merger's norm
 
 
-def _qwen3_vl(config: Config, figures: Figures) -> None:
-    vision = _vision_layers(config, figures)
+def _qwen3_vl(config: Config, fields: Fields) -> None:
+    vision = _vision_layers(config, fields)
     # Per channel: the patch embedding and its bias, the position table, and the merger's norm with its bias.
-    per_channel = _qwen_patches(vision, figures) + 1 + _count(vision, "num_position_embeddings") + 2
+    per_channel = _qwen_patches(vision, fields) + 1 + _count(vision, "num_position_embeddings") + 2
     taps = vision.get("deepstack_visual_indexes")
     tapped = len(taps) if isinstance(taps, list) else 0  # each has a merger, whose norm follows the merging
-    figures["vision_mergers"] += tapped
-    figures["vision_rest"] = figures["vision_hidden"] * per_channel + 2 * tapped * figures["vision_merged"]
+    fields["vision_mergers"] += tapped
+    fields["vision_rest"] = fields["vision_hidden"] * per_channel + 2 * tapped * fields["vision_merged"]
 
 
-_PARTICULARS: Mapping[str, Callable[[Config, Figures], None]] = {
+_FAMILY_READERS: Mapping[str, Callable[[Config, Fields], None]] = {
     "chatglm": _chatglm,
     "seed_oss": _seed_oss,
     "glm": _glm,

@@ -18,7 +18,7 @@ class Weight(NamedTuple):
     cols: int = 1
     bias: bool = False
     copies: int = 1  # one for each expert
-    idle: bool = False  # text never passes through it, so it gets no gradient
+    unused: bool = False  # text never passes through it, so it gets no gradient
 
     @property
     def numel(self) -> int:
@@ -109,7 +109,7 @@ def vision_weights(shape: Shape) -> list[Weight]:
         Weight("norm", "plain", width, bias=tower.norm_bias, copies=2 * shape.vision_layers),
         Weight("vision", "plain", shape.vision_rest),
     ]
-    return [weight._replace(idle=True) for weight in weights]
+    return [weight._replace(unused=True) for weight in weights]
 
 
 def all_weights(shape: Shape) -> Iterator[tuple[Weight, int]]:

@@ -35,7 +35,7 @@ def traits_of(module: ast.Module, class_name: str) -> list[str]:
         "checkpointing-stub": _is_stub(methods.get("gradient_checkpointing_enable")),
         "calls-sdpa": _calls_sdpa(module),
         "tokenizer-init-order": _builds_vocabulary_late(methods.get("__init__"), classes, module)
-        or ("PreTrainedTokenizer" in _lineage(class_name, classes) and _reads_vocabulary_early(methods)),
+        or ("PreTrainedTokenizer" in _class_and_bases(class_name, classes) and _reads_vocabulary_early(methods)),
         "tokenizer-pad-signature": _rejects_padding_side(methods.get("_pad")),
         "tokenizer-needs-4.34": class_name == "ChatGLM4Tokenizer",
         "tokenizer-reload": any(_is_read_only(methods.get(token)) for token in _SPECIAL_TOKENS),
@@ -59,18 +59,18 @@ def _cache_traits(module: ast.Module) -> list[str]:
     return [trait for member, trait in _CACHE_MEMBERS.items() if member in used and member not in handled]
 
 
-def _lineage(name: str, classes: dict[str, ast.ClassDef]) -> list[str]:
+def _class_and_bases(name: str, classes: dict[str, ast.ClassDef]) -> list[str]:
     """A class and its bases, nearest first, as far as this file names them."""
-    lineage = [name]
-    for ancestor in lineage:
+    class_names = [name]
+    for ancestor in class_names:
         bases = classes[ancestor].bases if ancestor in classes else []
-        lineage.extend(base for base in map(_last_name, bases) if base not in lineage)
-    return lineage
+        class_names.extend(base for base in map(_last_name, bases) if base not in class_names)
+    return class_names
 
 
 def _methods(name: str, classes: dict[str, ast.ClassDef]) -> dict[str, ast.FunctionDef]:
     methods = {}
-    for ancestor in reversed(_lineage(name, classes)):
+    for ancestor in reversed(_class_and_bases(name, classes)):
         if ancestor in classes:
             methods.update({node.name: node for node in classes[ancestor].body if isinstance(node, ast.FunctionDef)})
     return methods
@@ -111,7 +111,7 @@ def _head_is_nested(methods: dict[str, ast.FunctionDef], classes: dict[str, ast.
     if "__init__" not in methods or "labels" not in _parameters(methods.get("forward")):
         return False
     children = [call for call in _attributes_built(methods["__init__"]) if any(n[:1].isupper() for n in _names(call))]
-    return bool(children) and "PreTrainedModel" in _lineage(_last_name(children[-1].func), classes)
+    return bool(children) and "PreTrainedModel" in _class_and_bases(_last_name(children[-1].func), classes)
 
 
 def _leaves_labels(forward: ast.FunctionDef | None) -> bool:

@@ -24,7 +24,7 @@ class WeightFile(NamedTuple):
 
 
 def read_weight_file(path: str) -> WeightFile:
-    fault = stand_in_fault(path)
+    fault = placeholder_fault(path)
     if fault:
         return WeightFile(fault=fault)
     try:
@@ -36,7 +36,7 @@ def read_weight_file(path: str) -> WeightFile:
     return WeightFile()
 
 
-def stand_in_fault(path: str) -> Fault | None:
+def placeholder_fault(path: str) -> Fault | None:
     """What a clone or a download can leave in place of any file."""
     name, start = os.path.basename(path), read_part(path, 64)
     if start.startswith(_POINTER):

@@ -22,7 +22,7 @@ def expected_weights(shape: Shape) -> Expected:
     """Experts are left out, since releases of transformers store them in different ways."""
     expected: Expected = {}
     for weight, _ in all_weights(shape):
-        if weight.kind in ("linear", "embedding", "head") and not weight.idle:
+        if weight.kind in ("linear", "embedding", "head") and not weight.unused:
             for name in _POSITION_TABLES if weight.name == "positions" else (weight.name,):
                 expected[name] = (*expected.get(name, ()), weight)
     return expected

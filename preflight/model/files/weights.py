@@ -10,7 +10,7 @@ from typing import Any, Collection, Iterator, Mapping
 
 from preflight.base.cache import cached, file_stamp
 from preflight.model.architecture.families import FAMILIES
-from preflight.model.files.damage import read_weight_file, read_whole, stand_in_fault
+from preflight.model.files.damage import placeholder_fault, read_weight_file, read_whole
 from preflight.model.files.safetensors import DamagedFileError, StoredTensor
 from preflight.model.files.tensors import (
     embedding_rows,
@@ -56,13 +56,13 @@ def listed_weights(sizes: Mapping[str, int]) -> StoredWeights | None:
 
 def _as_download(weights: StoredWeights | None, snapshot: str) -> StoredWeights | None:
     """What a cache lacks isn't lost, only not fetched yet."""
-    begun = unfinished_bytes(snapshot)
+    partial_bytes = unfinished_bytes(snapshot)
     if weights is None:
-        if begun is None:
+        if partial_bytes is None:
             return None
         weights = StoredWeights(faults=(Fault("missing", "the weights"),))
     faults = tuple(fault._replace(kind="unfinished") if fault.kind == "missing" else fault for fault in weights.faults)
-    return weights._replace(stored_mib=weights.stored_mib + (begun or 0) // MIB, faults=faults)
+    return weights._replace(stored_mib=weights.stored_mib + (partial_bytes or 0) // MIB, faults=faults)
 
 
 def _without_entry(folder: str, file_names: Collection[str]) -> StoredWeights | None:
@@ -85,7 +85,7 @@ def _read(model: Model, folder: str, entry: str) -> StoredWeights:
     listed: Mapping[str, str] = {}
     total = None
     if entry.endswith(".json"):
-        fault = stand_in_fault(os.path.join(folder, entry))
+        fault = placeholder_fault(os.path.join(folder, entry))
         if fault:
             return StoredWeights(faults=(fault,))
         try:
@@ -100,7 +100,7 @@ def _read(model: Model, folder: str, entry: str) -> StoredWeights:
     faults += [Fault("missing", os.path.basename(name)) for name in sorted(set(shards).difference(present))]
     tensors = {name: tensor for file in files for name, tensor in (file.tensors or {}).items()}
     if not faults and all(file.tensors is not None for file in files):
-        faults += [*_absent_tensors(model, entry, listed, tensors)] or _misfits(model, tensors)
+        faults += [*_absent_tensors(model, entry, listed, tensors)] or _config_mismatches(model, tensors)
     stored = _size_of(folder, present)
     total = stored if present == shards else total
     return StoredWeights(stored // MIB, total and total // MIB, embedding_rows(tensors), tuple(faults))
@@ -135,7 +135,7 @@ def _absent_tensors(
         yield Fault("index", entry, f"{(needed or absent)[0]}{more}", certain=bool(needed))
 
 
-def _misfits(model: Model, tensors: Mapping[str, StoredTensor]) -> Iterator[Fault]:
+def _config_mismatches(model: Model, tensors: Mapping[str, StoredTensor]) -> Iterator[Fault]:
     shape = model.shape
     if shape is None or model.shape_is_inferred:
         return

@@ -30,7 +30,7 @@ def known_names() -> list[str]:
 
 def parse_line(line: str) -> Model:
     ids, facts_text, shape_text, sources = line.split("|")
-    facts, figures = _parse_pairs(facts_text), _parse_pairs(shape_text)
+    facts, fields = _parse_pairs(facts_text), _parse_pairs(shape_text)
     quantization = None
     if "quant" in facts:
         quantization = Quantization(
@@ -40,7 +40,7 @@ def parse_line(line: str) -> Model:
         name=ids.split()[0],
         found_in="catalogue",
         model_type=facts["type"],
-        shape=Shape(**figures) if figures else None,
+        shape=Shape(**fields) if fields else None,
         dtype=facts.get("dtype"),
         quantization=quantization,
         weight_format=facts.get("weights"),
@@ -69,12 +69,12 @@ def format_line(model: Model, other_ids: Sequence[str] = ()) -> str:
         revision_imports=",".join(sorted(model.revision_imports)),
         helpers=",".join(sorted(model.helper_packages)),
     )
-    figures = model.shape._asdict() if model.shape else {}
+    fields = model.shape._asdict() if model.shape else {}
     defaults = Shape._field_defaults
     sections = [
         " ".join([model.name, *other_ids]),
         _format_pairs({key: value for key, value in facts.items() if value}),
-        _format_pairs({key: value for key, value in figures.items() if key not in defaults or value != defaults[key]}),
+        _format_pairs({key: value for key, value in fields.items() if key not in defaults or value != defaults[key]}),
         " ".join(model.sources),
     ]
     return " | ".join(sections)

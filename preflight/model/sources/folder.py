@@ -126,7 +126,7 @@ def _path_of(file_name: str, folder: str, file_names: Collection[str]) -> str | 
     return path if file_name in file_names and os.path.isfile(path) else None
 
 
-def _settle(model: Model, decided: frozenset[str], present: Iterable[str]) -> Model:
+def _with_traits(model: Model, decided: frozenset[str], present: Iterable[str]) -> Model:
     traits = (model.traits - decided).union(present)
     return model._replace(traits=traits, revision_traits=model.revision_traits - decided)
 
@@ -140,7 +140,7 @@ def _with_custom_code(model: Model, folder: str, config: Mapping[str, Any], sett
     if modeling.decided and tokenizer.decided:
         model = model._replace(helper_packages=kernel_packages(config))
     for reading in (modeling, tokenizer):
-        model = _settle(model, reading.decided, reading.present)._replace(
+        model = _with_traits(model, reading.decided, reading.present)._replace(
             custom_code=model.custom_code or bool(reading.decided),
             imports=model.imports | reading.imports,
             helper_packages=model.helper_packages | reading.helper_packages,
@@ -155,8 +155,8 @@ def _with_custom_code(model: Model, folder: str, config: Mapping[str, Any], sett
 def _with_tokenizer_files(model: Model, folder: str, file_names: Collection[str], settings: Mapping[str, Any]) -> Model:
     if settings:
         present = settings_traits(settings, has_pieces="tokenizer.model" in file_names)
-        model = _settle(model, TOKENIZER_SETTINGS_TRAITS, present)
+        model = _with_traits(model, TOKENIZER_SETTINGS_TRAITS, present)
     json_path = _path_of("tokenizer.json", folder, file_names)
     if json_path and not settings.get("auto_map"):  # a custom class may never read it
-        model = _settle(model, TOKENIZER_JSON_TRAITS, json_traits(json_path))
+        model = _with_traits(model, TOKENIZER_JSON_TRAITS, json_traits(json_path))
     return model

@@ -9,7 +9,7 @@ from typing import Any, Collection, Mapping
 from preflight.base.cache import cached, file_stamp
 from preflight.base.files import read_json_object
 from preflight.model.files.checkpoint import section
-from preflight.model.files.damage import read_part, stand_in_fault
+from preflight.model.files.damage import placeholder_fault, read_part
 from preflight.model.files.safetensors import DamagedFileError
 from preflight.model.record import Fault, Model, Tokenizer
 from preflight.model.tokenizer.token_tables import TokenTable, checked_ids, read_table
@@ -41,8 +41,8 @@ def read_tokenizer(
     paths = [os.path.join(folder, name) for name in (*own_files, "tokenizer_config.json")]
     key = [model.model_type, paths, list(map(file_stamp, paths + _READERS))]
     name = f"vocabulary-{zlib.crc32(os.fsencode(os.path.abspath(folder)))}"
-    *figures, faults = cached(name, key, lambda: _read(model, folder, own_files, settings))
-    tokenizer = Tokenizer._make([*figures, tuple(Fault(*fault) for fault in faults)])
+    *fields, faults = cached(name, key, lambda: _read(model, folder, own_files, settings))
+    tokenizer = Tokenizer._make([*fields, tuple(Fault(*fault) for fault in faults)])
     has_template = _has_template(settings, file_names)
     if model.found_in != "folder" and not (settings and tokenizer.size):  # the rest may not be downloaded yet
         return tokenizer._replace(has_pad_token=tokenizer.has_pad_token or None, has_chat_template=has_template or None)
@@ -54,7 +54,7 @@ def _read(model: Model, folder: str, own_files: list[str], settings: Mapping[str
     tables = [name for name in own_files if name in _TABLES + _OTHER_FILES]
     # Custom code opens a vocabulary file of its own, and a built-in class only tokenizer.json if that is there.
     loaded = [name for name in tables if (name == "tokenizer.json") != is_custom] or tables
-    found = (stand_in_fault(os.path.join(folder, name)) for name in tables)
+    found = (placeholder_fault(os.path.join(folder, name)) for name in tables)
     faults = [fault._replace(certain=fault.file in loaded) for fault in found if fault]
     table = None
     if tables and not is_custom and not any(fault.certain for fault in faults):
@@ -66,7 +66,7 @@ def _read(model: Model, folder: str, own_files: list[str], settings: Mapping[str
     roles = _special_tokens(_optional(folder, _SPECIAL_TOKENS, own_files), settings)
     if table and table.pad_token:
         roles.setdefault("pad_token", table.pad_token)
-    has_pad_token = True if "pad_token" in roles else False if _pads_only_if_told(model, settings) else None
+    has_pad_token = True if "pad_token" in roles else False if _has_no_default_pad_token(model, settings) else None
     if table is None:
         return Tokenizer(has_pad_token=has_pad_token, faults=tuple(faults))
     ids = _all_ids(table, _optional(folder, _ADDED_TOKENS, own_files), settings, roles)
@@ -111,7 +111,7 @@ def _all_ids(
     return ids
 
 
-def _pads_only_if_told(model: Model, settings: Mapping[str, Any]) -> bool:
+def _has_no_default_pad_token(model: Model, settings: Mapping[str, Any]) -> bool:
     if settings.get("auto_map"):
         return False
     if settings.get("tokenizer_class"):
