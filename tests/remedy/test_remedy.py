@@ -98,12 +98,12 @@ def versions_of(package, allowed):
     st.sampled_from(["llama-2-7b-hf", "qwen2.5-7b", "qwen3-8b"]),
     st.sampled_from(["none", "4bit"]),
 )
-def test_any_mix_of_releases_is_fixed_within_what_they_declare(check, packages, model, quant):
+def test_any_mix_of_releases_is_mended_within_what_they_declare(check, packages, model, quant):
     job = {**LORA, "model": model, "quant": quant}
     report = check(packages, job)
-    fixed = applied(packages, report)
-    assert not errors(check(fixed, job))
+    mended = applied(packages, report)
+    assert not errors(check(mended, job))
     for name in report.stack.install:
-        assert in_range("3.11.7", requires_python(name, fixed[name]) or ">=0")
-        for needed, allowed in requirements(name, fixed[name]).items():
-            assert needed not in fixed or in_range(fixed[needed], allowed or ">=0")
+        assert in_range("3.11.7", requires_python(name, mended[name]) or ">=0")
+        for needed, allowed in requirements(name, mended[name]).items():
+            assert needed not in mended or in_range(mended[needed], allowed or ">=0")
