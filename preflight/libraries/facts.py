@@ -13,20 +13,23 @@ from typing import Collection, Iterable, Mapping
 from preflight.base.versions import Release, release
 
 FACTS_FILE = os.path.join(os.path.dirname(__file__), "facts.txt")
-ANY_NAME = "*"  # among a module's names: it has others that its source doesn't spell out
+ANY_NAME = "*"  # among a module's names: it has others that its source doesn't list
 
 _REQUIREMENT = re.compile(r"([\w.-]+)(.*)")
 
 
 @lru_cache(maxsize=None)
 def versions(package: str) -> tuple[str, ...]:
-    """Oldest first, with post-releases and without those that were yanked."""
+    """The package's versions, oldest first, with post-releases and without those that were yanked."""
     return tuple(_section(package, "releases").split())
 
 
 @lru_cache(maxsize=None)
 def releases(package: str) -> tuple[Release, ...]:
-    """Oldest first. Each can be installed by its numbers alone, so post-releases are left out."""
+    """The package's releases, oldest first.
+
+    Oldest first. Each can be installed by its numbers alone, so post-releases are left out.
+    """
     return tuple(release(version) or () for version in versions(package) if "post" not in version)
 
 
@@ -84,14 +87,14 @@ def versions_with(package: str, topic: str, name: str) -> set[str]:
 
 
 def is_importable(module: str, name: str, names: Collection[str]) -> bool | None:
-    """Whether a module of transformers that has these names gives this one. None where its source can't tell."""
+    """Whether `name` can be imported from a transformers module that has `names`. None if its source can't tell."""
     if name in names:
         return True
     if ANY_NAME not in names:
         return False
-    # The root spells out all but its models' classes and its aliases for `...Fast`, so any other name of old is gone.
-    is_spelled_out = module == "transformers" and not name.endswith(("Config", "Fast"))
-    return False if is_spelled_out and versions_with("transformers", module, name) else None
+    # The root lists all names but its models' classes and `...Fast` aliases, so any other old name is gone.
+    is_listed = module == "transformers" and not name.endswith(("Config", "Fast"))
+    return False if is_listed and versions_with("transformers", module, name) else None
 
 
 def nearest_requirement(package: str, suitable: Collection[str], installed: Release | None) -> str | None:
@@ -108,7 +111,7 @@ def nearest_requirement(package: str, suitable: Collection[str], installed: Rele
 
 
 def spans_of(positions: Iterable[int]) -> list[range]:
-    """Rising numbers, as unbroken runs."""
+    """Ascending numbers, grouped into ranges of consecutive ones."""
     spans: list[range] = []
     for position in positions:
         start = spans.pop().start if spans and spans[-1].stop == position else position

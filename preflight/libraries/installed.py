@@ -42,7 +42,10 @@ def read_torch(version: str, folder: str) -> InstalledCode:
 
 
 def _architectures(path: str) -> list[str]:
-    """The text behind `torch.cuda.get_arch_list()`. A lone name could be any string, so it takes two."""
+    """The GPU architectures in a torch binary, as `torch.cuda.get_arch_list()` gives them.
+
+    A single name could be any string, so only a list of two or more counts.
+    """
     import mmap
 
     if not os.path.isfile(path) or not os.path.getsize(path):
@@ -91,7 +94,10 @@ def _answers(model_type: str | None, imports: Collection[str], read: Read) -> di
 
 
 def _cached_reading(name: str, folder: str, question: object, reader: Callable[[Read], Any]) -> Any:
-    """The result is kept with a stamp of each file that it came from, so an edit in place is noticed too."""
+    """What `reader` gives, cached.
+
+    It is kept with a stamp of each file that was read, so an edit in place is noticed too.
+    """
 
     def stamps_of(paths: Collection[str]) -> dict[str, list[int]]:
         return {path: list(file_stamp(os.path.join(folder, path)) or ()) for path in paths}

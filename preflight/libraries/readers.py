@@ -64,7 +64,7 @@ def read_trl(read: Read) -> Topics:
 
 
 def read_peft(read: Read) -> Topics:
-    """Each default is written "llama=q_proj,v_proj"."""
+    """peft's default LoRA targets, each written as "llama=q_proj,v_proj"."""
     defaults: set[str] = set()
     for path in ("utils/constants.py", "utils/other.py", "mapping.py"):
         mapping = scan.assigned(scan.code_of(read(path)), "TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING")
@@ -83,7 +83,7 @@ READERS: Mapping[str, Callable[[Read], Topics]] = {
 
 
 def model_folders(read: Read) -> dict[str, str]:
-    """By model type, its folder under models/."""
+    """The folder under models/ for each model type."""
     code = scan.code_of(read("models/auto/auto_mappings.py") + read("models/auto/configuration_auto.py"))
     pair = re.compile(r'"([\w.-]+)"[,:]\s*"([\w.-]+)"')
     special = dict(pair.findall(scan.assigned(code, "SPECIAL_MODEL_TYPE_TO_MODULE_NAME")))
@@ -125,7 +125,7 @@ def module_names(read: Read, module: str) -> set[str]:
 
 
 def _aliases(read: Read) -> dict[str, str]:
-    """By the name of a module that is gone, the one that the root puts in its place."""
+    """The module that transformers' root puts in place of each removed module, by the removed one's name."""
     root = read("__init__.py")
     calls = re.findall(r'_alias\(f"{__name__}\.(\w+)", "\.(\w+)"', root)
     table = "".join(re.findall(r"_MODULE_ALIASES = {[^}]*}", root))
@@ -144,7 +144,7 @@ def _enforced_requirements(read: Read) -> Topics:
     utilities = read("utils/import_utils.py")
     least = re.search(r'\nACCELERATE_MIN_VERSION = "([\d.]+)"', utilities)
     if re.search(r"def is_accelerate_available\(min_version(?:: str)? ?= ?ACCELERATE_MIN_VERSION", utilities):
-        checked.pop("accelerate", None)  # an older one passes for absent, which only the Trainer minds
+        checked.pop("accelerate", None)  # an older one counts as absent, which matters only to the Trainer
     least = least or re.search(r'not is_accelerate_available\(min_version="([\d.]+)"', read("training_args.py"))
     return {
         "import_checks": {name + scan.plain_specifier(specifier) for name, specifier in checked.items()},

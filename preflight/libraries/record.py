@@ -7,7 +7,10 @@ from typing import Mapping, NamedTuple
 
 
 class InstalledCode(NamedTuple):
-    """Kept as its differences from a release in the facts, so an unchanged release takes next to no room."""
+    """An installed library's code, as its differences from a release in the facts.
+
+    An unchanged release therefore takes almost no room.
+    """
 
     version: str  # it says nothing of any other version
     like: str | None = None

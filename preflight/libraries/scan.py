@@ -1,4 +1,4 @@
-"""Names out of Python source. It is scanned, since `ast` is slow and refuses syntax newer than the running Python."""
+"""Finding names in Python source. It is scanned, since `ast` is slow and refuses syntax newer than this Python."""
 
 from __future__ import annotations
 

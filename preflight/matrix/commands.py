@@ -17,7 +17,7 @@ _IMPORTS_TORCH_TO_BUILD = r"flash-attn($|[<>=!])"
 
 
 def install_command(matrix: Matrix, setup: Setup, requirements: Sequence[str]) -> str:
-    """For the user's installer and shell, with the build of torch that suits this GPU and driver."""
+    """The install command for the user's installer and shell, with the torch build for this GPU and driver."""
     machine = setup.machine
     wanted = [_with_torch_build(matrix, setup, requirement) for requirement in requirements]
     build = next((name.partition("+")[2] for name in wanted if name.startswith("torch") and "+" in name), "")
@@ -55,7 +55,10 @@ def _conda_name(requirement: str) -> str:
 
 
 def _quoted(word: str, machine: Machine) -> str:
-    """Double quotes mean the same in sh, cmd and PowerShell, for the characters that a requirement has."""
+    """The word, quoted for the shell if it needs that.
+
+    Double quotes mean the same in sh, cmd and PowerShell, for the characters that a requirement has.
+    """
     if re.fullmatch(r"[\w/~][\w/.=+-]*", word) or (machine.os == "windows" and re.fullmatch(r"\w[\w:\\.-]*", word)):
         return word
     if re.fullmatch(r"[\w.=+<>~*,\[\]-]+", word) or (machine.os == "windows" and re.fullmatch(r"[\w :\\().-]+", word)):

@@ -104,7 +104,10 @@ def _packages(setup: Setup, wanted: Mapping[str, str]) -> Truth:
 
 
 def _missing(setup: Setup, packages: Any) -> Truth:
-    """Nothing counts as missing from a plan, which lists only the versions that matter, or from an empty stack."""
+    """Whether none of these packages is installed.
+
+    Nothing counts as missing from a plan, which lists only the versions that matter, or from an empty stack.
+    """
     machine = setup.machine
     if machine.gpu_assumed or presence(machine, "torch") is False:
         return Truth.NO
@@ -136,7 +139,10 @@ def _shm_mib(setup: Setup, wanted: str) -> Truth:
 
 
 def _past_positions(setup: Setup, wanted: bool) -> Truth:
-    """A trainer's default length only caps the samples, which may all be shorter."""
+    """Whether the sequence is longer than the learned position table.
+
+    A trainer's default length only caps the samples, which may all be shorter.
+    """
     rows = learned_positions(setup)
     holds = (rows is not None and setup.job.seq_len > rows) == wanted
     return Truth.GUESSED if holds and not _is_given(setup, "seq_len") else _yes_or_no(holds)

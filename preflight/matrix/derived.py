@@ -1,4 +1,4 @@
-"""Facts that conditions ask about and no record holds as they are."""
+"""Facts that conditions ask about, computed from the machine, the model and the job."""
 
 from __future__ import annotations
 

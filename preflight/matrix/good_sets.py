@@ -23,7 +23,7 @@ class Faults(NamedTuple):
 
 
 def plan_set(matrix: Matrix, machine: Machine, model: Model | None, job: Job) -> Mapping[str, str]:
-    """The set to plan with where torch isn't installed. Where none suits in every way, the the one that comes closest.
+    """The set to plan with where torch isn't installed. If none suits in every way, it is the closest.
 
     A library whose version in that set would break the job is left with an empty version: any that works. Where
     the set needs another Python, `python` holds the range.
@@ -78,7 +78,7 @@ def nearest_good_set(matrix: Matrix, setup: Setup) -> Mapping[str, str]:
 
 
 def model_side_pins(matrix: Matrix, setup: Setup) -> dict[str, str]:
-    """transformers, peft and accelerate as a set ran them with this type of model, whatever torch is installed."""
+    """The versions of transformers, peft and accelerate that ran this type of model, whatever torch is installed."""
     if not any(_ran_this_model(good, setup) for good in matrix.good):
         return {}
     packages = plan_set(matrix, *setup)
@@ -86,7 +86,10 @@ def model_side_pins(matrix: Matrix, setup: Setup) -> dict[str, str]:
 
 
 def _candidates(matrix: Matrix, setup: Setup) -> list[GoodSet]:
-    """A built-in type that no set ran may be new, so only the file's first set, the newest, is offered for it."""
+    """The sets that may be offered for this model.
+
+    A built-in type that no set ran may be new, so it is offered only the file's first set, which is the newest.
+    """
     ran = [good for good in matrix.good if _ran_this_model(good, setup)]
     if ran:
         return ran
@@ -100,7 +103,10 @@ def _ran_this_model(good: GoodSet, setup: Setup) -> bool:
 
 
 def _is_too_new_for_custom_code(good: GoodSet, setup: Setup) -> bool:
-    """Most custom code was written for transformers 4."""
+    """Whether the model has custom code and the set has transformers 5 or later.
+
+    Most custom code was written for transformers 4.
+    """
     return setup.model is not None and setup.model.custom_code and in_range(good.packages["transformers"], ">=5")
 
 
@@ -132,7 +138,7 @@ def _distance(good: GoodSet, setup: Setup) -> tuple[int, ...]:
 
 
 def _version_matches(matrix: Matrix, good: GoodSet, setup: Setup) -> list[Match]:
-    """What the set's versions would break. Faults that no version mends don't count against it."""
+    """The known-bad entries that the set's versions match. Faults that no version fixes don't count against it."""
     machine = setup.machine._replace(packages=good.packages, packages_complete=False, torch_build=None)
     found = matches(matrix, setup._replace(machine=machine), floor=Truth.SOME_REVISIONS)
     return [match for match in found if match.entry.is_about_versions]
@@ -144,7 +150,7 @@ def _faults(matrix: Matrix, good: GoodSet, setup: Setup) -> Faults:
 
 
 def _is_fatal(match: Match) -> bool:
-    """A set that we offer must also work for the settings that we assumed."""
+    """Whether a match rules a set out. A set that we offer must also work for the settings that we assumed."""
     return match.entry.severity == "error" and match.truth >= Truth.GUESSED
 
 

@@ -18,7 +18,7 @@ FILE_NAME = "compat_matrix.toml"
 
 
 def matrix_path() -> str:
-    """Beside this module in a wheel, and at the top level of a checkout."""
+    """The path of the matrix file: beside this module in a wheel, and at the top level of a checkout."""
     here = os.path.dirname(os.path.abspath(__file__))
     in_wheel = os.path.join(here, FILE_NAME)
     return in_wheel if os.path.exists(in_wheel) else os.path.join(os.path.dirname(os.path.dirname(here)), FILE_NAME)

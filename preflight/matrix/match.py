@@ -1,4 +1,4 @@
-"""Which known-bad entries hold for a set-up, and how gravely."""
+"""Which known-bad entries hold for a set-up, and with what severity."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Match(NamedTuple):
 
 
 def clause_truth(clause: Clause, setup: Setup, floor: Truth = Truth.UNKNOWN) -> Truth:
-    """Anything below the floor counts as no, which ends the work early."""
+    """How surely all of a clause's conditions hold. Anything below `floor` counts as no, which ends the work early."""
     least = Truth.YES
     for name, wanted in clause.items():
         truth = CONDITIONS[name](setup, wanted)
@@ -53,7 +53,7 @@ def matches(matrix: Matrix, setup: Setup, floor: Truth = Truth.UNKNOWN) -> list[
 
 
 def unknown_facts(entry: BadEntry, setup: Setup) -> list[str]:
-    """The packages and conditions of an entry that the set-up leaves open."""
+    """The packages and conditions of an entry that are unknown for this set-up."""
     names = []
     for clause in (entry.when, *entry.any):
         if clause_truth(clause, setup) is Truth.NO:

@@ -16,7 +16,7 @@ FACT_NAMES = ("model", "positions", "gpu", "capability", "cuda", *_JOB_FACTS, *_
 
 
 def fill(text: str, setup: Setup) -> str:
-    """Any other name is a package's, and stands for that package and its version."""
+    """The text with its placeholders filled in. A name outside FACT_NAMES gives that package and its version."""
     return PLACEHOLDER.sub(lambda found: _value(found[1], setup), text)
 
 

@@ -37,7 +37,10 @@ def torch_kernels(matrix: Matrix, torch: Release | None, cuda: Release) -> Torch
 
 
 def runs_on(kernels: TorchKernels, capability: Release, os: str | None) -> bool:
-    """Code for X.y runs on X.z from z = y up. PTX is compiled by the driver for anything newer."""
+    """Whether these kernels run on a GPU of this compute capability.
+
+    Code for X.y runs on X.z where z >= y. The driver compiles PTX for anything newer.
+    """
     targets = [major_minor(target) for target in kernels.sm]
     if any(target[0] == capability[0] and target <= capability for target in targets):
         return True

@@ -23,7 +23,7 @@ _COMPARISONS = {
 
 @lru_cache(maxsize=None)
 def parse_range(text: str) -> list[list[Bound]]:
-    """Alternatives, each a list of bounds. Raises ValueError."""
+    """The range's alternatives, each a list of bounds. Raises ValueError."""
     return [[_parse_bound(bound.strip()) for bound in alternative.split(",")] for alternative in text.split(" or ")]
 
 
@@ -47,7 +47,7 @@ def _padded(version: str | Release | None) -> Release | None:
 
 
 def within(version: str | Release | None, allowed: str) -> bool | None:
-    """None where the version is unknown. Only its leading numbers count."""
+    """Whether the version is in the range, or None where it is unknown. Only its leading numbers count."""
     numbers = _padded(version)
     if numbers is None:
         return None

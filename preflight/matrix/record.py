@@ -33,7 +33,7 @@ class BadEntry(NamedTuple):
 
     @property
     def phase(self) -> Phase:
-        """Unless the entry says otherwise, a fault that only a job that trains can have stops training."""
+        """The phase that this fault stops. By default it is training if only a training job can have the fault."""
         method = self.when.get("method", "inference")
         return self.stops or ("training" if self.when.get("trains") or "inference" not in method else "loading")
 

@@ -48,7 +48,10 @@ class Setup(NamedTuple):
 
     @property
     def training_is_a_guess(self) -> bool:
-        """Naming a model asks about fine-tuning it. Without one, nothing says that there is a Trainer."""
+        """Whether we only assume that the job trains.
+
+        Naming a model asks about fine-tuning it. Without one, nothing says that there is a Trainer.
+        """
         return self.model is None and self.job.is_assumed("method")
 
     def need_of(self, library: str) -> Need:

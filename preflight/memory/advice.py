@@ -37,7 +37,7 @@ def with_advice(estimate: Estimate, machine: Machine, model: Model, job: Job) ->
 
 
 def smallest_job(job: Job) -> Job:
-    """The job with every setting that we only guessed at its cheapest."""
+    """The job with each guessed setting at the value that needs the least memory."""
     cheapest: Change = {
         "batch_size": 1,
         "seq_len": 1,
@@ -50,7 +50,7 @@ def smallest_job(job: Job) -> Job:
         "dtype": "fp16" if job.dtype == "fp32" else job.dtype,
     }
     evaluation = job.origins.get("eval_batch_size")
-    if evaluation and evaluation.kind == "library":  # that its rows are as long as the longest in training is a guess
+    if evaluation and evaluation.kind == "library":  # we only guess that its rows are as long as in training
         job = job._replace(eval_batch_size=None)
     return job._replace(**{name: value for name, value in cheapest.items() if job.is_assumed(name)})
 
@@ -63,7 +63,7 @@ def _changed(job: Job, settings: Change) -> Job:
 
 
 def _changes(job: Job, machine: Machine, model: Model) -> Iterator[Change]:
-    """From harmless to harmful: first what only costs time, then what changes the result."""
+    """The changes that save memory, least harmful first: those that cost time, then those that alter the result."""
     if job.batch_size > 1:
         yield _smaller_batch(job, 1)
     if job.trains and (job.eval_batch_size or 0) > 1:
@@ -110,7 +110,10 @@ def _four_bit(job: Job) -> Change:
 
 
 def _least_harmful(trial: Trial, changes: list[Change], job: Job) -> Advice | None:
-    """Take changes in order until the job fits, then give back each that turns out not to be needed."""
+    """The least harmful changes that make the job fit.
+
+    They are added in order until it fits, and then each one that isn't needed is removed.
+    """
     count = next((count for count in range(1, len(changes) + 1) if trial(changes[:count])), None)
     if count is None:
         return None

@@ -1,4 +1,4 @@
-"""The assumed settings on which a job's fitting in memory hangs."""
+"""The assumed settings that decide whether a job fits in memory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _USUAL_LENGTH = 2048
 
 
 def risky_assumptions(machine: Machine, model: Model, job: Job) -> dict[str, Any]:
-    """For a job that fits: each assumed setting, with a usual value at which it no longer would."""
+    """Each assumed setting of a job that fits, with a usual value at which the job would not fit."""
     found = {}
     for name, value in _costlier_values(job, model):
         if job.is_assumed(name) and getattr(job, name) != value:

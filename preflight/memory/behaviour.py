@@ -18,7 +18,7 @@ class Behaviour(NamedTuple):
     exempts_last_child: bool  # from quantization, whatever it holds: transformers pull 25105 ended it
     warms_allocator: bool  # reserves one large block before loading
     warms_for_quantized: bool  # ... a quantized model too
-    warm_up_keeps_headroom: bool  # ... but leaves 1.2 GiB of the card, where it used to leave a twentieth
+    warm_up_keeps_headroom: bool  # ... but leaves 1.2 GiB of the card, where it used to leave 5%
     warms_exactly: bool  # ... of the quantized size, not half of the unquantized one
     fuses_experts: bool  # into 3-D parameters, which bitsandbytes leaves alone
     reentrant_checkpoints: bool

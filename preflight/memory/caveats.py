@@ -21,7 +21,7 @@ _PACKINGS = {"gptq": "GPTQ", "awq": "AWQ", "fp8": "FP8", "vendor": "the model's 
 
 
 def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model) -> tuple[str, ...]:
-    """Most important first. The usual job has none."""
+    """The estimate's caveats, most important first. The usual job has none."""
     job, caveats = resolved.job, []
     if job.unmodelled:
         direction = "more or less" if job.may_need_more else "less"

@@ -60,7 +60,7 @@ def saves_of(machine: Machine, model: Model, job: Job) -> Saves | None:
 
 
 def _number_of_saves(job: Job, strategy: str) -> int | None:
-    """None where it depends on the size of the data."""
+    """How many checkpoints the run saves, or None where that depends on the size of the data."""
     max_steps = _positive(job, "max_steps")
     if strategy == "epoch" and not max_steps:
         epochs = _positive(job, "num_train_epochs") or _positive(job, "num_epochs")
@@ -68,7 +68,7 @@ def _number_of_saves(job: Job, strategy: str) -> int | None:
     if strategy != "steps":
         return None
     every = _positive(job, "save_steps") or _DEFAULT_SAVE_STEPS
-    if every < 1:  # a share of the whole run
+    if every < 1:  # a fraction of the whole run
         return int(1 / every)
     return int(max_steps // every) if max_steps else None
 

@@ -13,7 +13,7 @@ class Device(NamedTuple):
 
     card: Gpu | None  # None where the machine has too few
     resolved: ResolvedJob
-    context: int
+    context: int  # bytes that the CUDA context takes
 
     @property
     def free(self) -> int | None:

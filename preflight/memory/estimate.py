@@ -83,7 +83,7 @@ def _estimate(devices: Sequence[Device], job_footprint: JobFootprint, model: Mod
     margin = INFERRED_MARGIN if model.shape_is_inferred else 0.0
     each = [_on_one_gpu(device, footprint, margin) for device, footprint in zip(devices, job_footprint.footprints)]
     fullest = min(each, key=_headroom)
-    if fullest.available_mib is None:  # a card that is there says more than one that isn't
+    if fullest.available_mib is None:  # prefer a card that the machine has to one that it lacks
         fullest = min((one for one in each if one.available_mib is not None), key=_headroom, default=fullest)
     paged_out = sum(
         min(footprint.paged, max(0, footprint.paged + (one.required_mib - one.available_mib) * MIB))
@@ -108,7 +108,7 @@ def _headroom(estimate: Estimate) -> tuple[bool, int]:
 
 
 def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate:
-    """Without the figures that belong to the whole job."""
+    """The estimate for one GPU. The fields that describe the whole job are left for the caller to fill in."""
     peaks: dict[Phase, Peak] = {
         "load": footprint.load_peak,
         "prepare": footprint.prepare_peak,
@@ -147,7 +147,7 @@ def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate
 
 
 def _breakdown(parts: Mapping[Part, int], total_mib: int) -> dict[str, int]:
-    """The largest part takes up what rounding leaves over."""
+    """The parts of a peak in MiB, adding up to `total_mib`. The largest part absorbs the rounding error."""
     rounded: dict[str, int] = {part: round(size / MIB) for part, size in parts.items()}
     if rounded:
         rounded[max(parts, key=lambda part: parts[part])] += total_mib - sum(rounded.values())

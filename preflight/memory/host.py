@@ -17,7 +17,7 @@ _LOAD_STRAIGHT_TO_THE_GPU = ("llamafactory", "axolotl")
 def host_need(
     resolved: ResolvedJob, model: Model, job_footprint: JobFootprint, paged_out: int, local_ranks: int
 ) -> HostNeed | None:
-    """None where the job keeps nothing of its model's size on the host."""
+    """The job's largest use of host RAM, or None where it keeps nothing of the model's size there."""
     local = job_footprint.footprints[:local_ranks]
     offloaded, pinning = sum(rank.offloaded for rank in local), sum(rank.pinning for rank in local)
     loading = (

@@ -60,7 +60,10 @@ def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | No
 
 
 def _prefix_width(resolved: ResolvedJob, modules: ModuleGroup) -> int:
-    """A key and a value for each layer. For an encoder-decoder, peft goes by the encoder's depth and width."""
+    """The width of one prefix token: a key and a value for each layer.
+
+    For an encoder-decoder, peft uses the encoder's depth and width.
+    """
     if modules.encoder:
         return 2 * len(modules.encoder) * resolved.shape.hidden
     return 2 * len(modules.layers) * resolved.shape.kv_heads * resolved.shape.head_dim
@@ -83,7 +86,10 @@ def _load(
 
 
 def _warm_up_block(parameters: list[tuple[Parameter, int]], resolved: ResolvedJob, free: int | None) -> int:
-    """Half of the unquantized model without its head, or half of what is free where that is less."""
+    """The bytes that transformers reserves before loading.
+
+    That is half of the unquantized model without its head, or half of the free memory if that is less.
+    """
     whole = sum(
         layers * parameter.weight.params * ITEM_SIZE[parameter.loaded_dtype]
         for parameter, layers in parameters
@@ -96,7 +102,7 @@ def _warm_up_block(parameters: list[tuple[Parameter, int]], resolved: ResolvedJo
 
 
 def _loading_copy(parameter: Parameter, resolved: ResolvedJob) -> int:
-    """A second copy that is on the GPU only while this weight loads."""
+    """The bytes of a second copy that is on the GPU only while this weight loads."""
     weight = parameter.weight
     size = weight.rows * weight.cols * ITEM_SIZE[parameter.loaded_dtype]
     if parameter.packing and resolved.quantizes_on_load:
@@ -109,7 +115,7 @@ def _loading_copy(parameter: Parameter, resolved: ResolvedJob) -> int:
 
 
 def _cast_to_fp32(ledger: Ledger, parameters: list[tuple[Parameter, int]], resolved: ResolvedJob) -> None:
-    """`prepare_model_for_kbit_training` goes tensor by tensor, and holds both copies of each for a moment."""
+    """Trace `prepare_model_for_kbit_training`. It casts one tensor at a time, and briefly holds both copies."""
     ledger.moment = "casting the unquantized weights to fp32"
     for parameter, layers in parameters:
         growth = _growth(parameter, parameter.loaded_dtype, parameter.widest_dtype, resolved)
@@ -141,7 +147,7 @@ def _allocated(size: int, own_segment: bool) -> int:
 
 
 def _buffers(resolved: ResolvedJob, modules: ModuleGroup) -> int:
-    """Tables that the model's code makes once, for the longest sequence that its config allows."""
+    """The bytes of the tables that the model's code makes once, for the longest sequence that its config allows."""
     shape, installed, history = resolved.shape, resolved.behaviour.transformers, history_of(resolved.shape.family)
     layers, pairs, item_size = len(modules.layers), shape.positions**2, ITEM_SIZE[resolved.job.dtype]
     size = 0

@@ -20,7 +20,7 @@ class OptimizerMemory(NamedTuple):
 
 
 def optimizer_memory(name: str, trainable: Sequence[Trainable], behaviour: Behaviour) -> OptimizerMemory | None:
-    """None for an optimizer that isn't modelled."""
+    """The optimizer's state and temporaries for these tensors, or None for an optimizer that isn't modelled."""
     tensors = [tensor for tensor in trainable if not tensor.unused]
     size = sum(tensor.size for tensor in tensors)
     largest = max((tensor.size // tensor.copies for tensor in tensors), default=0)
@@ -42,7 +42,7 @@ def optimizer_memory(name: str, trainable: Sequence[Trainable], behaviour: Behav
 
 def _adafactor(tensors: Sequence[Trainable]) -> OptimizerMemory:
     def temporaries(tensor: Trainable) -> list[int]:
-        """The update and its next form, plus fp32 copies of a half weight and its gradient."""
+        """The sizes of the update and its next form, plus fp32 copies of a 16-bit weight and its gradient."""
         return [4 * tensor.rows * tensor.cols] * (2 if ITEM_SIZE[tensor.dtype] == 4 else 4)
 
     factors = sum(4 * tensor.copies * (tensor.rows + tensor.cols) for tensor in tensors)

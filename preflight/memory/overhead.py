@@ -11,7 +11,10 @@ _LOST_BETWEEN_SMALL_BLOCKS = 0.04
 
 
 def fragmentation(step: Ledger) -> int:
-    """A freed block is lost once a small, longer-lived tensor settles in it: the largest of each kind, and gaps."""
+    """The bytes lost to fragmentation: the largest block of each kind, and the gaps between small blocks.
+
+    A freed block can't be returned once a small, longer-lived tensor is placed in it.
+    """
     largest = (max(step.largest_blocks.get(part, 0) for part in kind) for kind in (_BATCH_SIZED, _WEIGHT_SIZED))
     small_blocks = sum(step.peak.parts.get(part, 0) for part in _SMALL_BLOCKS)
     return sum(largest) + int(_LOST_BETWEEN_SMALL_BLOCKS * small_blocks)

@@ -100,7 +100,7 @@ def trainable_tensors(parameter: Parameter, resolved: ResolvedJob) -> Iterator[T
 
 
 def is_linear_module(weight: Weight, resolved: ResolvedJob) -> bool:
-    """Only an nn.Linear is quantized by bitsandbytes, or found by `all-linear`."""
+    """Whether the weight is an nn.Linear. Only those are quantized by bitsandbytes, or found by `all-linear`."""
     if weight.kind == "router":
         return resolved.family.linear_router and not has_fused_experts(resolved)
     return weight.kind == "linear" or (weight.kind == "expert" and not has_fused_experts(resolved))
@@ -140,7 +140,10 @@ def _adapter_dtype(base_dtype: str, packing: Quantization | None, resolved: Reso
 
 
 def _trl_casts_back(resolved: ResolvedJob) -> bool:
-    """While TRL made the k-bit cast itself, it returned the embedding and the head of a 4-bit model to bf16."""
+    """Whether TRL casts the embedding and the head of a 4-bit model back to bf16.
+
+    It did so in the releases that made the k-bit cast themselves.
+    """
     job = resolved.job
     did_the_cast = job.trainer == "trl" and not resolved.behaviour.trl_halves_adapters
     return did_the_cast and job.quant == "4bit" and job.mixed_precision == "bf16"

@@ -16,7 +16,10 @@ _ENTROPY_CHUNK = 128
 
 
 def train_batch(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, *, stores_gradients: bool) -> None:
-    """With `stores_gradients`, each trainable weight's gradient stays on the ledger."""
+    """Trace the forward and backward passes of one batch.
+
+    With `stores_gradients`, each trainable weight's gradient stays on the ledger.
+    """
     context = Context(
         resolved, _rows(resolved, resolved.job.batch_size), training=True, stores_gradients=stores_gradients
     )
@@ -39,7 +42,7 @@ def evaluate_batch(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, 
 
 
 def read_prompt(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger) -> None:
-    """The first pass of `generate`. A prompt of the full length takes more than generating up to that length."""
+    """Trace the first pass of `generate`. A prompt of the full length takes more than generating up to that length."""
     ledger.moment = "reading the prompt"
     context = Context(resolved, resolved.job.batch_size, training=False)
     context.cache = []
@@ -72,7 +75,7 @@ def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
 
 
 def _log_metrics(context: Context, logits: Tensor) -> None:
-    """What DPOTrainer copies while both models' logits are alive."""
+    """Trace the copies that DPOTrainer makes for its metrics, while both models' logits are alive."""
     tape, behaviour = logits.tape, context.resolved.behaviour
     _shifted = tape.block(logits.size)
     if behaviour.trl_copies_logits:

@@ -1,4 +1,4 @@
-"""A job's predicted memory. Figures are in MiB, for the fullest GPU."""
+"""A job's predicted memory. Sizes are in MiB, for the fullest GPU."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
     available_mib: int | None
     fit: Fit
     load_fit: Fit
-    caveats: tuple[str, ...] = ()  # what the figures leave out, or what was never measured
+    caveats: tuple[str, ...] = ()  # what the numbers leave out, or what was never measured
     advice: tuple[Advice, ...] = ()  # least harmful first; only where the job doesn't fit
     per_gpu: tuple[GpuNeed, ...] = ()
     host: HostNeed | None = None

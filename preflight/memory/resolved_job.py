@@ -1,4 +1,4 @@
-"""Everything that decides a job's tensors, with the libraries' silent choices made."""
+"""A job with everything that decides its tensors, including what the libraries choose by themselves."""
 
 from __future__ import annotations
 

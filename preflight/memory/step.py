@@ -41,7 +41,7 @@ class JobFootprint(NamedTuple):
 def trace_footprint(
     resolved: ResolvedJob, modules: ModuleGroup, resident: Resident, extra: PartSizes = NOTHING
 ) -> Footprint:
-    """`extra` is what else stays on this GPU while the job runs."""
+    """The memory of these modules on one GPU. `extra` is what else stays on that GPU while the job runs."""
     if not resolved.job.trains:
         return Footprint(resident.load_peak, resident.prepare_peak, trace_inference(resolved, modules, resident, extra))
     optimizer = optimizer_for(resolved, resident.trainable)
@@ -50,12 +50,18 @@ def trace_footprint(
 
 
 def optimizer_for(resolved: ResolvedJob, tensors: Sequence[Trainable]) -> OptimizerMemory:
-    """No state where nothing trains. A training job whose optimizer isn't modelled never gets this far."""
+    """The memory of the job's optimizer for these tensors, with no state where nothing trains.
+
+    A training job whose optimizer isn't modelled never gets this far.
+    """
     return optimizer_memory(resolved.job.optim, tensors, resolved.behaviour) or OptimizerMemory(0)
 
 
 def model_copies(resolved: ResolvedJob) -> int:
-    """DPO keeps a reference model. With adapters, that is the model itself without them."""
+    """How many copies of the model the job keeps.
+
+    DPO keeps a reference model. With adapters, that is the model itself without them.
+    """
     return 2 if resolved.job.objective == "dpo" and resolved.job.method == "full" else 1
 
 
@@ -66,7 +72,7 @@ def trace_training(
     optimizer: OptimizerMemory,
     extra: PartSizes = NOTHING,
 ) -> Ledger:
-    """A step other than the first, from its last batch, so that optimizer state and summed gradients exist."""
+    """Trace a training step after the first, from its last batch, so that optimizer state and gradients exist."""
     job = resolved.job
     ledger = ledger_with(resolved, model_parts(resolved, resident), extra)
     gradients = sum(tensor.size for tensor in resident.trainable if not tensor.unused)

@@ -90,7 +90,10 @@ def _split(name: str) -> tuple[str, str]:
 def _size_mismatches(
     file_name: str, module: str, part: str, tensor: StoredTensor, weights: tuple[Weight, ...]
 ) -> Iterator[Fault]:
-    """LoRA's A is rank x inputs, and its B outputs x rank."""
+    """A fault if the adapter's tensor doesn't fit the model's weight.
+
+    LoRA's A is rank x inputs, and its B outputs x rank.
+    """
     rows, cols = tensor.shape
     inputs_fit = part == "lora_B" or any(cols == weight.cols for weight in weights)
     outputs_fit = part == "lora_A" or any(rows == weight.rows for weight in weights)

@@ -17,7 +17,10 @@ _HUB_PAGES = ("https://huggingface.co/", "https://hf.co/")
 
 
 def find_model(name: str, env: Mapping[str, str]) -> Model:
-    """Raises InputError for a name that is known to be wrong; an unreachable hub gives a Model with a skip."""
+    """The model of this name or path.
+
+    Raises InputError for a name that is known to be wrong. An unreachable hub gives a Model with a skip.
+    """
     name = name.strip()
     if not name:
         raise InputError("the model's name is empty")
@@ -64,7 +67,10 @@ def _from_config_file(path: str) -> Model:
 
 
 def _folder_name(folder: str) -> str:
-    """The last part only, since the path before it can be private; the repository's name for a cached snapshot."""
+    """The model's name: the folder's last part, or the repository's name for a cached snapshot.
+
+    The rest of the path is left out, since it can be private.
+    """
     parts = os.path.abspath(folder).split(os.sep)
     if parts[-2:-1] == ["snapshots"] and "--" in parts[-3]:
         return "/".join(parts[-3].split("--")[-2:]).replace("models/", "", 1)
@@ -80,14 +86,14 @@ def _from_caches(name: str, env: Mapping[str, str]) -> Model | None:
         raise InputError(f"several downloaded models are called {name}: say {choices}")
     if not copies:
         return None
-    # The copy under the very name typed is the one that transformers would load.
+    # The copy under exactly the name typed is the one that transformers would load.
     best = min(copies, key=lambda copy: (copy.name.lower() != name.lower(), bool(key_of(copy.name).owner)))
     return _read_folder(best.name, best.place, best.folder)
 
 
 def _cached_copies(name: str, env: Mapping[str, str]) -> list[Cached]:
     typed = key_of(name)
-    # A name in the catalogue means that publisher's model, and not a namesake by another owner.
+    # A name in the catalogue means that publisher's model, and not another owner's model of that name.
     same_model = {key_of(other) for other in catalogue.ids_of(name)}
     copies = []
     for copy in cached_models(env):

@@ -14,7 +14,7 @@ FaultKind = Literal["pointer", "damaged", "missing", "unfinished", "index", "sha
 class Quantization(NamedTuple):
     """How a checkpoint was quantized before it was saved."""
 
-    method: str  # transformers' `quant_method`, or "vendor" for the `quantization_bit` of ChatGLM and its like
+    method: str  # transformers' `quant_method`, or "vendor" for the `quantization_bit` of ChatGLM and similar models
     bits: int | None = None
     group_size: int | None = None
     double_quant: bool = False
@@ -51,7 +51,7 @@ class Tokenizer(NamedTuple):
 class Adapter(NamedTuple):
     name: str
     base: str | None = None  # the model that it was made for: a hub id, or the last part of a path
-    compared: bool = False  # its tensors were held against the model's layers
+    compared: bool = False  # its tensors were compared with the model's layers
     faults: tuple[Fault, ...] = ()
 
 
@@ -60,7 +60,7 @@ class Model(NamedTuple):
     found_in: Place | None = None  # None: the hub could not be asked, and `skipped` says why
     model_type: str | None = None
     shape: Shape | None = None
-    shape_is_inferred: bool = False  # an architecture that isn't modelled, taken for a Llama of the same size
+    shape_is_inferred: bool = False  # an architecture that isn't modelled, treated as a Llama of the same size
     dtype: str | None = None  # the checkpoint's own: fp32, fp16 or bf16
     quantization: Quantization | None = None
     weight_format: Literal["safetensors", "bin"] | None = None
@@ -81,7 +81,10 @@ class Model(NamedTuple):
 
     @property
     def embedding_rows(self) -> int | None:
-        """From the weights' headers, or else the config, which they must match in order to load."""
+        """The embedding's number of rows.
+
+        It comes from the weights' headers, or else the config, which they must match in order to load.
+        """
         if self.weights and self.weights.embedding_rows:
             return self.weights.embedding_rows
         return self.shape.vocab if self.shape else None

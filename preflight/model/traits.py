@@ -28,13 +28,13 @@ TRAITS = {
     "mistral-head-size": "A Mistral whose `head_dim` isn't its width over its heads, which needs transformers 4.43.",
     "merges-as-pairs": "tokenizer.json lists its merges as pairs, which needs tokenizers 0.20.",
     "metaspace-prepend-scheme": "tokenizer.json has a Metaspace step in the form that needs tokenizers 0.19.",
-    "tokenizer-converted": "A Llama tokenizer that sets `add_prefix_space`, so that tokenizer.json is passed over.",
+    "tokenizer-converted": "A Llama tokenizer that sets `add_prefix_space`, so that tokenizer.json is ignored.",
     "tokenizer-class-4.33": "The tokenizer's class is `CodeLlamaTokenizer`, which needs transformers 4.33.",
     "tokenizer-class-5": "The tokenizer's class is `TokenizersBackend`, which needs transformers 5.",
     "extra-tokens-as-list": "`extra_special_tokens` is a list, as transformers 5 saves it.",
 }
 
-# Which of a model's files shows a trait. The rest are told by config.json.
+# Which of a model's files shows a trait. The rest come from config.json.
 MODELING_TRAITS = frozenset(
     {"nested-head", "labels-not-moved", "old-checkpointing-hook", "checkpointing-stub", "calls-sdpa"}
     | {"cache-get-max-length", "cache-seen-tokens", "cache-get-usable-length", "cache-from-legacy"}

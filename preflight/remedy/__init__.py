@@ -1,1 +1,1 @@
-"""The one command that mends every finding about versions."""
+"""The one command that fixes every finding about versions."""

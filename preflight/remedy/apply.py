@@ -1,4 +1,4 @@
-"""Putting the one command into the findings that it mends."""
+"""Putting the one command into the findings that it fixes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _COMPILED_AGAINST_TORCH = ("flash-attn", "xformers")
 
 
 def with_remedy(judgement: Judgement, facts: Facts, rejudge: Callable[[Machine], Sequence[Finding]]) -> Judgement:
-    """`rejudge` gives the findings for the same job on another machine."""
+    """The judgement with one install command for its findings about versions.
+
+    `rejudge` gives the findings for the same job on another machine.
+    """
 
     def search() -> tuple[dict[str, str], list[str]]:
         from preflight.remedy.solve import find_remedy
@@ -43,7 +46,7 @@ def with_remedy(judgement: Judgement, facts: Facts, rejudge: Callable[[Machine],
 
 
 def _cache_key(judgement: Judgement, facts: Facts) -> list[object]:
-    """All that the answer depends on, as a checksum, since a job's config may hold secrets.
+    """A key for everything that the remedy depends on. It is a checksum, since a job's config may hold secrets.
 
     Free memory changes from one second to the next, so it counts only through the findings that it causes.
     """

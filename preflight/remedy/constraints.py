@@ -1,4 +1,4 @@
-"""From findings and the matrix to a search problem."""
+"""The constraints of the version search, built from findings and the matrix."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ class Requirement(NamedTuple):
 
 
 class SearchScope(NamedTuple):
-    """How much a solution has to achieve, and what it may touch."""
+    """What a solution must fix, and which packages it may change."""
 
     clears_warnings: bool
     moves_torch: bool
-    checks_unused_packages: bool  # keeps what is installed, and that the job doesn't import, satisfied too
+    checks_unused_packages: bool  # also respects the requirements of packages that the job doesn't import
 
 
 def wanted_requirements(findings: Sequence[Finding]) -> list[Requirement]:
@@ -48,7 +48,7 @@ def wanted_requirements(findings: Sequence[Finding]) -> list[Requirement]:
 def constraints_for(
     facts: Facts, targets: Sequence[Finding], scope: SearchScope, failed: Collection[tuple[str, Release]]
 ) -> Constraints:
-    """`failed` holds versions that were tried and didn't mend it."""
+    """The constraints for fixing `targets`. `failed` holds versions that were tried and didn't fix them."""
     known = ((name, release(version)) for name, version in facts.machine.packages.items() if releases(name))
     installed = {name: version for name, version in known if version}
     declaring = [
@@ -93,7 +93,10 @@ def _is_unmet(package: str, specifier: str, installed: Mapping[str, Release]) ->
 def _incompatibilities(
     facts: Facts, targets: Collection[str], installed: Mapping[str, Release], scope: SearchScope
 ) -> dict[str, list[Incompatibility]]:
-    """By entry. One that holds already, and isn't to be mended by versions, is left out."""
+    """The versions that fail together, by matrix entry.
+
+    An entry that already matches is left out, unless it is one of the targets.
+    """
     by_entry = {}
     for entry in facts.matrix.bad:
         if entry.is_about_versions and (entry.id in targets or _matters(facts, entry, scope)):
@@ -132,7 +135,10 @@ def _movable_ranges(facts: Facts, clauses: Sequence[Clause], least: Truth) -> Ra
 
 
 def _by_preference(package: str, installed: Release | None, pin: str) -> list[Release]:
-    """The suggested version, then the last patch of each series from the nearest outwards, then other patches."""
+    """The versions to try, best first.
+
+    The order is the suggested version, the last patch of each series from the nearest outwards, then other patches.
+    """
     known = releases(package)
     series = list(dict.fromkeys(version[:2] for version in known))
     last_patches = {version[:2]: version for version in known}

@@ -43,7 +43,10 @@ class Constraints(NamedTuple):
 
 
 def solve(constraints: Constraints) -> Versions | None:
-    """Best first: mend one conflict by moving one of its packages, then whatever that move breaks."""
+    """The fewest version changes that meet the constraints, or None if none are found.
+
+    The search is best-first: it fixes one conflict by moving one of its packages, then whatever that move breaks.
+    """
     order = count()
     queue: list[tuple[int, int, int, Versions]] = [(0, 0, next(order), {})]
     for _ in range(_MOST_STEPS):
@@ -62,7 +65,10 @@ def solve(constraints: Constraints) -> Versions | None:
 
 
 def _moves(constraints: Constraints, changes: Versions, package: str) -> Iterator[tuple[int, Versions]]:
-    """Of the versions that would drag the same other packages along, only the best few are worth trying."""
+    """The changes to try for one package, each with its rank.
+
+    Of the versions that would force the same other packages to move, only the best few are tried.
+    """
     tried: Counter[frozenset[frozenset[str]]] = Counter()
     for rank, version in enumerate(constraints.candidates(package)):
         moved = {**changes, package: version}

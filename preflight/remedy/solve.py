@@ -34,7 +34,10 @@ class Remedy(NamedTuple):
 
 
 def find_remedy(facts: Facts, findings: Sequence[Finding], rejudge: Rejudge) -> Remedy | None:
-    """None where no set of versions mends them. A machine without torch is offered a whole known-good set instead."""
+    """The version changes that fix the findings, or None where there are none.
+
+    A machine without torch is offered a whole known-good set instead.
+    """
     if presence(facts.machine, "torch") is False:
         return None
     for scope in _SCOPES:
@@ -62,7 +65,11 @@ def _targets(findings: Sequence[Finding], scope: SearchScope) -> list[Finding]:
 def _attempt(
     facts: Facts, before: Sequence[Finding], targets: list[Finding], scope: SearchScope, rejudge: Rejudge
 ) -> Remedy | None:
-    """The search knows only the matrix and what packages declare. What the other rules object to, it learns here."""
+    """A remedy within one scope, or None.
+
+    The search knows only the matrix and what packages declare, so each result is judged by all the rules, and the
+    search is repeated with what they find.
+    """
     fixed_ids = [finding.id for finding in targets]
     old_errors = {finding.id for finding in before if finding.severity == "error"}
     failed: set[tuple[str, Release]] = set()
@@ -88,7 +95,7 @@ def _attempt(
 
 
 def _pins(facts: Facts, changes: Versions) -> dict[str, str]:
-    """torch's companions move with it, even where only the build changes."""
+    """The specifier for each changed package. torchvision and torchaudio move with torch, even to another build."""
     installed = facts.machine.packages
     pins = {package: f"=={dotted(version)}" for package, version in sorted(changes.items())}
     tag = installed.get("torch", "").partition("+")[2]

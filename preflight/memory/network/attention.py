@@ -36,7 +36,10 @@ def cross_attention(context: Context, x: Tensor, encoded: Tensor, module: Module
 
 
 def causal_mask(context: Context, tape: Tape, mixer: Mixer) -> Tensor | None:
-    """SDPA can use its built-in mask only for a batch without padding."""
+    """The attention mask, or None where the kernel needs none.
+
+    SDPA can use its built-in mask only for a batch without padding.
+    """
     resolved = context.resolved
     prefix = resolved.job.prefix_len if resolved.job.method == "prefix" else 0
     numel = context.tokens * (context.length + prefix)
@@ -57,7 +60,10 @@ def causal_mask(context: Context, tape: Tape, mixer: Mixer) -> Tensor | None:
 
 
 def position_biases(context: Context, tape: Tape, kind: LayerKind) -> list[Block]:
-    """T5's, made by a stack's first layer for all the others. Eager attention adds each row's mask to them."""
+    """T5's position biases, which a stack's first layer makes for all the others.
+
+    Eager attention adds each row's mask to them.
+    """
     if not context.shape.position_buckets:
         return []
     rows = context.batch if context.resolved.kernel == "eager" else 1
@@ -95,7 +101,10 @@ def _latent_projections(context: Context, x: Tensor, module: Module) -> list[Ten
 
 
 def _rotated(context: Context, x: Tensor) -> Tensor:
-    """x * cos + rotate_half(x) * sin. The tables are in the stream's dtype, so they can widen a half input."""
+    """The rotary embedding: x * cos + rotate_half(x) * sin.
+
+    The tables are in the hidden states' dtype, so they can widen a 16-bit input.
+    """
     if context.liger:  # in place
         return x
     table = Tensor(x.tape, context.length * context.shape.head_dim, context.stream_dtype, None)

@@ -58,7 +58,10 @@ def _grouped(context: Context, x: Tensor, routing: Tensor, module: Module) -> Te
 
 
 def _stacked_weights(context: Context, tape: Tape, joined: list[Parameter]) -> Tensor:
-    """peft's `ParamWrapper` adds LoRA's product to a copy of every expert's weight, which backward then needs."""
+    """The weights of all experts, as one tensor.
+
+    peft's `ParamWrapper` adds LoRA's product to a copy of every expert's weight, which backward then needs.
+    """
     numel, first = sum(parameter.weight.numel for parameter in joined), joined[0]
     if not first.adapter_dtype:
         return context.leaf(tape, numel, first.dtype, trainable=first.trainable)

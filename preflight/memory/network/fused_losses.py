@@ -13,7 +13,10 @@ _TRL_TILE_TOKENS, _TRL_TILE_VOCAB = 4096, 32768
 
 
 def liger_loss(context: Context, x: Tensor, head: Head) -> Tensor:
-    """`LigerFusedLinearCrossEntropyFunction` works out both gradients in the forward pass, a few rows at a time."""
+    """Liger's fused loss.
+
+    `LigerFusedLinearCrossEntropyFunction` computes both gradients in the forward pass, a few rows at a time.
+    """
     tape, shape = x.tape, context.shape
     rows = -(-context.tokens // -(-shape.vocab // shape.hidden))
     rows = min(context.tokens, 1 << (rows - 1).bit_length())
@@ -36,7 +39,7 @@ def trl_loss(context: Context, x: Tensor, head: Head) -> Tensor:
 
 
 def _tiled(context: Context, x: Tensor, head: Head) -> Tensor:
-    """`ChunkedLogProbFunction`: one reused tile of logits, and gradients summed in fp32."""
+    """TRL's `ChunkedLogProbFunction`, which reuses one tile of logits and sums the gradients in fp32."""
     dtype, hidden = x.tape.autocast or x.dtype, head.parameter.weight.cols
     rows = min(context.tokens, _TRL_TILE_TOKENS)
     counts = [rows * _TRL_TILE_VOCAB]
@@ -50,7 +53,7 @@ def _tiled(context: Context, x: Tensor, head: Head) -> Tensor:
 
 
 def _chunked(context: Context, x: Tensor, head: Head) -> Tensor:
-    """`_chunked_cross_entropy_loss`: each run of tokens is checkpointed, so one run's logits are alive at a time."""
+    """TRL's `_chunked_cross_entropy_loss`. Each chunk is checkpointed, so only one chunk's logits are alive."""
     ledger, autocast = x.tape.ledger, x.tape.autocast
     rows, hidden = min(context.tokens, _TRL_CHUNK_TOKENS), head.parameter.weight.cols
     weight, trains_head, sizes = head.weight.detached(x.tape), head.weight.node is not None, [x.size, head.weight.size]

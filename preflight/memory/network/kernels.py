@@ -29,7 +29,7 @@ def attend(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | Non
         output = _fused(context, q, k, v, None)
     else:
         output = _fused(context, q, _repeated(context, k), _repeated(context, v), mask)
-    # The half kernels lay their output out as the queries are, and `cat` left those with the heads outermost.
+    # The 16-bit kernels lay their output out as the queries are, and `cat` left those with the heads outermost.
     return AttentionOutput(ops.copy(output) if context.family.rejoins_heads and output.dtype != "fp32" else output)
 
 
@@ -59,7 +59,7 @@ def _falls_back_to_math(context: Context, q: Tensor, mask: Tensor | None) -> boo
 
 
 def _repeated(context: Context, x: Tensor) -> Tensor:
-    """`repeat_kv`. A single key head is only expanded, which copies nothing."""
+    """Keys or values after `repeat_kv`. A single key head is only expanded, which copies nothing."""
     shape = context.shape
     numel = x.numel * shape.heads // shape.kv_heads
     if numel == x.numel:
@@ -68,7 +68,10 @@ def _repeated(context: Context, x: Tensor) -> Tensor:
 
 
 def _folded(context: Context, x: Tensor) -> Tensor:
-    """`matmul` folds rows and heads into one dimension. With several rows, that copies a slice or an expanded head."""
+    """The tensor after `matmul` folds rows and heads into one dimension.
+
+    With several rows, that copies a slice or an expanded head.
+    """
     return ops.copy(x) if context.batch > 1 and x.block and x.block.requested != x.size else x
 
 
@@ -97,7 +100,10 @@ def _eager(context: Context, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | Non
 
 
 def _softmax_with_sinks(scores: Tensor) -> Tensor:
-    """gpt-oss appends a column to each row, subtracts the row's largest, and stays in the scores' dtype."""
+    """The softmax of gpt-oss.
+
+    It appends a column to each row, subtracts the row's maximum, and stays in the scores' dtype.
+    """
     combined = ops.copy(scores)
     combined = ops.add(combined, ops.resize(combined, 1))
     return ops.view(ops.softmax(combined, in_fp32=False), scores.numel)

@@ -20,7 +20,10 @@ from preflight.model.architecture.layout import LayerKind, layer_weights
 
 
 def stack(context: Context, x: Tensor, kinds: Sequence[LayerKind]) -> Tensor:
-    """The first layer is traced alone, as its input may need no gradient. The others are traced once for each kind."""
+    """The output of a stack of layers.
+
+    The first layer is traced alone, as its input may need no gradient. The others are traced once for each kind.
+    """
     if not kinds:
         return x
     for mixer in dict.fromkeys(kind.mixer for kind in kinds):

@@ -10,7 +10,7 @@ from preflight.memory.trace.ledger import Block
 
 
 def linear(context: Context, x: Tensor, parameter: Parameter) -> Tensor:
-    """Follows `forward` in peft's lora/layer.py and lora/bnb.py."""
+    """The output of a linear layer and its adapter. It follows `forward` in peft's lora/layer.py and lora/bnb.py."""
     result = _base_layer(context, x, parameter)
     if not parameter.adapter_dtype:
         return result
@@ -32,7 +32,10 @@ def _low_rank(context: Context, x: Tensor, parameter: Parameter) -> Tensor:
 
 
 def _dora(context: Context, x: Tensor, parameter: Parameter, base_result: Tensor | None) -> Tensor:
-    """`DoraLinearLayer.forward` builds the adapted weight for its norm. After dropout it redoes the base product."""
+    """What DoRA adds to a layer's output.
+
+    `DoraLinearLayer.forward` builds the adapted weight for its norm. After dropout it redoes the base product.
+    """
     tape, rows, cols = x.tape, parameter.weight.rows, parameter.weight.cols
     _identity = tape.empty(cols * cols, tape.autocast or x.dtype, "weight_copies")
     _update = tape.empty(rows * cols, x.dtype, "weight_copies")
@@ -89,7 +92,10 @@ def _int8_layer(x: Tensor, parameter: Parameter, numel: int) -> Tensor:
 
 
 def _multiply_back_by(output: Tensor, x: Tensor, weight_sizes: list[int]) -> None:
-    """The backward of a packed layer: each cast of the weight replaces the last, then comes the input's gradient."""
+    """Set the backward of a packed layer.
+
+    Each cast of the weight replaces the last, and then the input's gradient is allocated.
+    """
     ledger, size, part = x.tape.ledger, x.size, x.tape.part
 
     def rule(_grads: list[Block]) -> list[Block]:

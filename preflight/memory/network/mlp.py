@@ -29,7 +29,7 @@ def gate_halves(context: Context, x: Tensor) -> Tensor:
 
 
 def _liger_gate(gate: Tensor, up: Tensor) -> Tensor:
-    """One kernel, whose backward writes the gradients over its saved inputs."""
+    """Liger's gated activation: one kernel, whose backward writes the gradients over its saved inputs."""
     output = apply([gate, up], up.numel, up.dtype, saves=[gate, up])
     if output.node:
         reused = [block for block in output.node.saved if block]
@@ -50,5 +50,5 @@ def activate(context: Context, x: Tensor) -> Tensor:
 
 
 def _written_out_gelu(x: Tensor) -> Tensor:
-    """0.5 * x * (1 + tanh(c * (x + 0.044715 * x**3))), one kernel for each operation."""
+    """GELU with one kernel for each operation: 0.5 * x * (1 + tanh(c * (x + 0.044715 * x**3)))."""
     return ops.multiply(ops.scale(x), ops.copy(ops.squash(ops.scale(ops.add(x, ops.scale(ops.power(x)))))))

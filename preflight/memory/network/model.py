@@ -1,4 +1,4 @@
-"""A whole model, or the run of its layers that one GPU holds."""
+"""A whole model, or the part of it that one GPU holds."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Body(NamedTuple):
 
 
 def run_body(context: Context, tape: Tape, modules: ModuleGroup) -> Body:
-    """Everything up to the head."""
+    """Trace the forward pass up to the head."""
     shape = context.shape
     inputs, outputs = context.module(input_weights(shape)), context.module(output_weights(shape))
     embedding = context.tensor(tape, inputs["embedding"])
@@ -50,7 +50,10 @@ def run_body(context: Context, tape: Tape, modules: ModuleGroup) -> Body:
 
 
 def _layer_input(context: Context, embedded: Tensor) -> Tensor:
-    """The sum with a table of positions, or T5's dropout, is a second tensor beside the embedding's output."""
+    """The input of the first layer.
+
+    Adding a table of positions, or T5's dropout, makes a second tensor beside the embedding's output.
+    """
     if context.family.position_offset is not None:
         return ops.copy(embedded)
     return ops.dropout(embedded, context.drops and context.shape.dropout and context.shape.encoder_layers > 0)

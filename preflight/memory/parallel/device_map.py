@@ -17,7 +17,7 @@ def trace_device_map(devices: Sequence[Device]) -> JobFootprint:
     on_gpus, spilled = place(resolved, [device.free for device in devices])
     # With nothing on any GPU there is no first GPU to offload to, and no run to trace.
     refused = bool(spilled) and (resolved.job.trains or uses_bitsandbytes(resolved) or not any(on_gpus))
-    if refused:  # the figures then show what the last GPU would need
+    if refused:  # the estimate then shows what the last GPU would need
         on_gpus[-1] += spilled
     first = next(index for index, units in enumerate(on_gpus) if units)
     footprints = [
@@ -28,7 +28,10 @@ def trace_device_map(devices: Sequence[Device]) -> JobFootprint:
 
 
 def _first_gpu(device: Device, units: list[Unit], offloaded: list[Unit]) -> Footprint:
-    """It runs what was offloaded, one module at a time, and accelerate's hook brings the model's outputs back to it."""
+    """The footprint of the first GPU in use.
+
+    It runs the offloaded modules one at a time, and accelerate's hook brings the model's outputs back to it.
+    """
     resolved, modules = device.resolved, joined(units)
     resident = load_and_prepare(resolved, modules, device.free)
     largest_offloaded = max((unit.size for unit in offloaded), default=0)

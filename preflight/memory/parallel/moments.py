@@ -31,7 +31,10 @@ def briefly(ledger: Ledger, moment: str, sizes: PartSizes) -> None:
 
 
 def trace_flat_step(ledger: Ledger, numel: int, item: int, temporaries: Sequence[int]) -> None:
-    """ZeRO flattens a partition's gradients and casts them to fp32: large blocks, which fragment the cache."""
+    """Trace ZeRO's optimizer step.
+
+    It flattens a partition's gradients and casts them to fp32, and these large blocks fragment the cache.
+    """
     ledger.moment = "the optimizer step"
     blocks = [Block(ledger, size * numel, "gradients") for size in sorted({4, item}, reverse=True)]
     del blocks[1:]
@@ -45,9 +48,9 @@ def peak_of(moment: str, sizes: PartSizes) -> Peak:
 def trace_passes(
     resolved: ResolvedJob, ledger: Ledger, *, at_loss: PartSizes, at_top: PartSizes, at_bottom: PartSizes
 ) -> None:
-    """Gradients are handed to the strategy as they appear, so none stays.
+    """Trace one batch under a sharding strategy, which takes each gradient as soon as it is computed.
 
-    On the way back, activations fall and the strategy's tensors grow, both in even steps. So the peak is at the loss,
+    Going backward, activations fall and the strategy's tensors grow, both in even steps. So the peak is at the loss,
     in the top layer or in the bottom one, and each is traced with what the strategy holds just then.
     """
     whole = whole_model(resolved.shape)
@@ -65,7 +68,7 @@ def trace_passes(
 
 
 def after_forward(resolved: ResolvedJob, modules: ModuleGroup, logits: int) -> PartSizes:
-    """What the layers have saved when a forward pass ends, beside so many bytes of logits."""
+    """What the layers have saved when a forward pass ends, plus `logits` bytes of logits."""
     ledger = Ledger()
     context = Context(resolved, _rows(resolved), training=True)
     _alive = run_body(context, Tape(ledger, resolved.autocast), modules._replace(head=False))
@@ -73,7 +76,7 @@ def after_forward(resolved: ResolvedJob, modules: ModuleGroup, logits: int) -> P
 
 
 def logits_size(resolved: ResolvedJob, dtype: str | None = None) -> int:
-    """Of one batch, as the model returns them unless `dtype` says otherwise. A fused loss returns none."""
+    """The bytes of one batch's logits, in `dtype` or else as the model returns them. A fused loss returns none."""
     job = resolved.job
     if job.loss != "full":
         return 0

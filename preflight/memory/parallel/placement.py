@@ -31,7 +31,10 @@ class Placement(NamedTuple):
 
 
 def place(resolved: ResolvedJob, free: Sequence[int | None]) -> Placement:
-    """A GPU whose free memory is unknown is taken to be large enough."""
+    """The modules of each GPU, and those left for the CPU.
+
+    A GPU whose free memory is unknown is taken to be large enough.
+    """
     units = _units(resolved)
     on_gpus: list[list[Unit]] = []
     for index, limit in enumerate(_limits(resolved, units, free)):
@@ -59,7 +62,7 @@ def joined(units: Sequence[Unit]) -> ModuleGroup:
 
 
 def uses_bitsandbytes(resolved: ResolvedJob) -> bool:
-    """Also where a fault in transformers leaves the layers unquantized."""
+    """Whether the model loads through bitsandbytes, even if a bug in transformers leaves its layers unquantized."""
     return resolved.quantization.method == "bitsandbytes" if resolved.quantization else resolved.job.quant != "none"
 
 

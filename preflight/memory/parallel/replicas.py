@@ -11,7 +11,10 @@ from preflight.memory.step import Footprint, trace_footprint, trace_training
 
 
 def ddp_rank(device: Device) -> Footprint:
-    """The reducer's buckets are a second copy of the gradients: the Trainer leaves `gradient_as_bucket_view` off."""
+    """The footprint of one DDP rank.
+
+    The reducer's buckets are a second copy of the gradients: the Trainer leaves `gradient_as_bucket_view` off.
+    """
     resolved, modules = device.resolved, whole_model(device.resolved.shape)
     resident = load_and_prepare(resolved, modules, device.free)
     buckets = sum(tensor.size for tensor in resident.trainable) if resolved.job.gpus > 1 else 0
@@ -19,7 +22,10 @@ def ddp_rank(device: Device) -> Footprint:
 
 
 def data_parallel_main(device: Device) -> Footprint:
-    """The first GPU has the optimizer. `gather` brings it every replica's logits, and `Broadcast` their gradients."""
+    """The footprint of DataParallel's first GPU, which has the optimizer.
+
+    `gather` brings it every replica's logits, and `Broadcast` their gradients.
+    """
     resolved, modules = device.resolved, whole_model(device.resolved.shape)
     resident = load_and_prepare(resolved, modules, device.free)
     footprint = trace_footprint(resolved, modules, resident)
@@ -33,7 +39,10 @@ def data_parallel_main(device: Device) -> Footprint:
 
 
 def data_parallel_replica(device: Device) -> Footprint:
-    """`replicate` copies the model anew for each batch, so nothing is loaded, summed or optimized here."""
+    """The footprint of one of DataParallel's other GPUs.
+
+    `replicate` copies the model again for each batch, so nothing is loaded, summed or optimized here.
+    """
     resolved = device.resolved._replace(job=device.resolved.job._replace(grad_accum=1))
     modules = whole_model(resolved.shape)
     step = trace_training(resolved, modules, load_and_prepare(resolved, modules, None), OptimizerMemory(0))

@@ -12,7 +12,7 @@ from preflight.memory.trace.autograd import ITEM_SIZE
 
 
 class Sizes(NamedTuple):
-    """Of some modules, in the dtype of the passes."""
+    """The bytes of some modules, in the dtype of the forward and backward passes."""
 
     whole: int
     trained: int
@@ -45,7 +45,7 @@ def embedding_sizes(resolved: ResolvedJob) -> Sizes:
 
 
 def head_sizes(resolved: ResolvedJob) -> Sizes:
-    """A tied head is gathered like any other."""
+    """The sizes of the head and the final norm. A tied head counts too, since it is gathered like any other."""
     return sizes_of(resolved._replace(shape=resolved.shape._replace(tied=False)), ModuleGroup((), embedding=False))
 
 
@@ -61,5 +61,8 @@ def whole_resident(resolved: ResolvedJob, free: int | None = None) -> Resident:
 
 
 def pinning_waste(size: int) -> int:
-    """torch's allocator of pinned memory rounds every block up to a power of two."""
+    """The extra bytes that pinning a block takes.
+
+    torch's allocator of pinned memory rounds every block up to a power of two.
+    """
     return (1 << (size - 1).bit_length()) - size if size else 0

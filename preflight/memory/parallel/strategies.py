@@ -28,7 +28,10 @@ def trace_devices(devices: Sequence[Device]) -> JobFootprint:
 
 
 def _trace_ranks(devices: Sequence[Device], rank: Rank) -> list[Footprint]:
-    """One trace for each generation, on its fullest card: loading reserves less where less is free."""
+    """The footprint of each rank.
+
+    Each GPU generation is traced once, on its fullest card: loading reserves less where less is free.
+    """
     traced: dict[tuple[int, int], Footprint] = {}
     for device in sorted(devices, key=lambda device: (device.free is None, device.free)):
         if device.resolved.capability not in traced:

@@ -35,7 +35,7 @@ def zero3_rank(device: Device) -> Footprint:
         weight.rows * weight.cols for weight, _ in all_weights(resolved.shape) if weight.kind == "linear"
     )
     prefetched = item * config.prefetch_bucket
-    # A weight stays gathered after forward if backward reaches it within the reuse distance: there and back.
+    # A weight stays gathered after forward if backward reaches it within the reuse distance, counted both ways.
     reused = item * config.max_reuse_distance // 2 if job.trains else 0
     at_head = min(model.whole, max(reused, head.whole) + prefetched)
     in_layers = min(model.whole, max(reused, largest) + prefetched)
@@ -71,7 +71,10 @@ def zero3_rank(device: Device) -> Footprint:
 
 
 def _pinning_weights(resolved: ResolvedJob, config: ZeroConfig, offloaded: int) -> int:
-    """zero.Init pins each shard. Trained ones then move into one flat buffer, and torch keeps their old blocks."""
+    """The extra host bytes that pinning the offloaded weights takes.
+
+    zero.Init pins each shard. Trained ones then move into one flat buffer, and torch keeps their old blocks.
+    """
     if not (offloaded and config.pins_weights):
         return 0
     job, blocks = resolved.job, 0

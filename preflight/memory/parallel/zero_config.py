@@ -12,7 +12,7 @@ _LARGEST_COUNT = 10**15
 
 
 class ZeroConfig(NamedTuple):
-    """Sizes count elements."""
+    """The settings of `zero_optimization` that affect memory. Sizes count elements, not bytes."""
 
     reduce_bucket: int
     prefetch_bucket: int
@@ -52,7 +52,10 @@ def zero_config(resolved: ResolvedJob) -> ZeroConfig:
 
 
 def under_deepspeed(resolved: ResolvedJob) -> ResolvedJob:
-    """The engine casts the whole module, adapters too, and uses no autocast. It brings its own Adam when asked."""
+    """The job as DeepSpeed's engine runs it.
+
+    The engine casts the whole module, adapters too, and uses no autocast. It brings its own Adam when asked.
+    """
     cast = in_compute_dtype(resolved)
     own_adam = "adam" in str(_section(resolved.job.deepspeed, "optimizer").get("type")).lower()
     return cast._replace(

@@ -41,7 +41,10 @@ class Tape:
 
 
 class Tensor:
-    """`block` is None for a weight, whose memory is counted once for the whole run."""
+    """A tensor with a size and no values.
+
+    `block` is None for a weight, whose memory is counted once for the whole run.
+    """
 
     __slots__ = ("block", "dtype", "node", "numel", "tape", "trained")
 
@@ -76,7 +79,7 @@ class Node:
         self.numel, self.dtype, self.inputs, self.part = output.numel, output.dtype, inputs, part
         self.saved: Sequence[Block | None] = ()
         self.scratch: Sequence[int] = ()  # bytes of each temporary that its backward needs
-        self.passes = False  # hands on its own gradient, as a sum, a view or a cast does
+        self.passes = False  # passes its gradient on unchanged, as a sum, a view or a cast does
         self.collects = False  # keeps incoming gradients apart, as a split does
         self.rule: Callable[[list[Block]], Sequence[Block]] | None = None  # a backward of its own
         self.grads: list[Block] = []
@@ -102,7 +105,7 @@ def apply(
     passes: bool = False,
     part: Part | None = None,
 ) -> Tensor:
-    """One torch operation that allocates its output."""
+    """The output of one torch operation that allocates it, recorded for backward."""
     output = inputs[0].tape.empty(numel, dtype, part)
     if node := record(output, inputs):
         node.scratch, node.passes = scratch, passes
@@ -112,7 +115,7 @@ def apply(
 
 
 def backward(tape: Tape, start: Node, grads: list[Block]) -> None:
-    """Walks the tape in reverse, which is the order of torch's engine. Empties `grads`."""
+    """Run the backward pass from `start`, and empty `grads`. It walks the tape in reverse, as torch's engine does."""
     ledger = tape.ledger
     start.grads.extend(grads)
     grads.clear()

@@ -1,4 +1,4 @@
-"""`torch.utils.checkpoint`: keep a function's input, and run it again on the way back."""
+"""`torch.utils.checkpoint`: keep a function's input, and run it again in the backward pass."""
 
 from __future__ import annotations
 

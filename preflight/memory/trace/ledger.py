@@ -24,7 +24,10 @@ _SMALLEST_OWN_SEGMENT = 10 * 2**20
 
 
 def with_remainder(size: int) -> int:
-    """torch reserves a large block in steps of 2 MiB, and leaves a remainder of up to 1 MiB with the block."""
+    """The bytes that torch's allocator counts for a block of this size.
+
+    It reserves a large block in steps of 2 MiB, and leaves a remainder of up to 1 MiB with the block.
+    """
     remainder = -size % _SEGMENT_STEP
     return size + remainder if size >= _SMALLEST_OWN_SEGMENT and remainder <= _SEGMENT_STEP // 2 else size
 
@@ -42,7 +45,10 @@ class _Repeat(NamedTuple):
 
 
 class Ledger:
-    """Identical layers are traced once, inside a repeat. Closing it adds what the other repetitions leave behind."""
+    """The bytes alive on one GPU, and their peak.
+
+    Identical layers are traced once, inside a repeat. Closing the repeat adds what the other repetitions leave behind.
+    """
 
     def __init__(self) -> None:
         self.live: dict[Part, int] = {}
@@ -54,7 +60,10 @@ class Ledger:
         self._open: list[_Repeat] = []
 
     def change(self, part: Part, size: int, depth: int = 0) -> None:
-        """`depth` is how many of the open repeats do the same on every repetition."""
+        """Add `size` bytes to a part, or free them if it is negative.
+
+        `depth` is how many of the open repeats do the same on every repetition.
+        """
         self.live[part] = self.live.get(part, 0) + size
         self.size += size
         if depth:
@@ -101,7 +110,10 @@ class Block:
         self.ledger.change(self.part, -self.size * math.prod(self.repeats[depth:]), depth)
 
     def belong_to(self, repeats: tuple[int, ...]) -> None:
-        """What one repetition hands to the next counts with the layer that keeps it, not the one that made it."""
+        """Count this block under other repeats.
+
+        What one repetition passes to the next counts with the layer that keeps it, not the one that made it.
+        """
         self.ledger.change(self.part, -self.size, len(self.repeats))
         self.repeats = repeats
         self.ledger.change(self.part, self.size, len(repeats))

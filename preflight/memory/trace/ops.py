@@ -17,12 +17,12 @@ def cast(x: Tensor, dtype: str) -> Tensor:
 
 
 def autocast_down(x: Tensor) -> Tensor:
-    """As autocast hands it to a matrix product."""
+    """The tensor in the dtype that autocast gives to a matrix product."""
     return cast(x, x.tape.autocast or x.dtype)
 
 
 def autocast_up(x: Tensor) -> Tensor:
-    """As autocast hands it to an operation that needs range."""
+    """The tensor as autocast gives it to an operation that needs the range of fp32."""
     return cast(x, "fp32") if x.tape.autocast else x
 
 

@@ -61,7 +61,7 @@ _SAME_FAMILY = {
 
 
 def read_shape(config: Config) -> Shape | None:
-    """None where the architecture isn't modelled, or the config leaves out a figure that has no default."""
+    """The model's shape, or None where it isn't modelled or the config lacks a size that has no default."""
     name = _family_name(config)
     if name not in FAMILIES:
         return None

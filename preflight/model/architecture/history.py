@@ -24,7 +24,7 @@ NEVER = Span(before=())
 
 
 class History(NamedTuple):
-    """The releases in which each is true. The defaults suit a family that is newer than all of these changes."""
+    """The releases in which each behaviour holds. The defaults suit a family that is newer than all these changes."""
 
     sdpa: Span = ALWAYS  # `_supports_sdpa`, which makes it the default
     prefers_eager: Span = NEVER  # ... unless `_check_and_enable_sdpa` says otherwise

@@ -1,4 +1,4 @@
-"""A Llama-like Shape for an architecture that isn't modelled, where the checkpoint's own tensors bear it out."""
+"""A Llama-like Shape for an architecture that isn't modelled, where the checkpoint's own tensors confirm it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _MOST_FILES = 1000
 
 
 def infer_shape(config: Mapping[str, Any], folder: str, file_names: Collection[str]) -> Shape | None:
-    """None unless it is an unquantized decoder with about as many parameters as a Llama of its figures."""
+    """The model's shape as a Llama's, or None.
+
+    It must be an unquantized decoder with about as many parameters as a Llama of the same sizes.
+    """
     architectures = str(config.get("architectures"))
     if "ForCausalLM" not in architectures or config.get("quantization_config") or config.get("is_encoder_decoder"):
         return None
@@ -37,7 +40,10 @@ def infer_shape(config: Mapping[str, Any], folder: str, file_names: Collection[s
 
 
 def _agrees(shape: Shape, tensors: Mapping[str, StoredTensor]) -> bool:
-    """The tolerance is a share of the layers alone, since a large vocabulary could hide a difference in them."""
+    """Whether the stored tensors match the shape.
+
+    The tolerance is a fraction of the layers alone, since a large vocabulary could hide a difference in them.
+    """
     if any(len(each.shape) > 2 and each.shape[-1] <= _LONGEST_CONVOLUTION for each in tensors.values()):
         return False  # a convolution marks a recurrent layer, whose activations are nothing like attention's
     total = sum(each.numel for each in tensors.values())

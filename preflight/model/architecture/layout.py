@@ -65,7 +65,7 @@ def input_weights(shape: Shape) -> Weights:
 
 
 def output_weights(shape: Shape) -> Weights:
-    """The head is listed even where it is tied to the embedding."""
+    """The weights after the last layer, by role. The head is listed even where it is tied to the embedding."""
     family = FAMILIES[shape.family]
     weights = {} if shape.norm_after else {"norm": _norm(shape, shape.hidden)}
     if shape.embed_dim:
@@ -92,7 +92,7 @@ def layer_weights(shape: Shape, kind: LayerKind) -> Weights:
 
 
 def vision_weights(shape: Shape) -> list[Weight]:
-    """The whole tower: `copies` is its number of layers."""
+    """The weights of the whole vision tower. `copies` is its number of layers."""
     tower = FAMILIES[shape.family].vision
     if not (tower and shape.vision_layers):
         return []

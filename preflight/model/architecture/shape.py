@@ -1,4 +1,4 @@
-"""The figures of a model that decide its tensors."""
+"""The sizes and options of a model that decide its tensors."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Shape(NamedTuple):
-    """Every field is a plain JSON value. A zero means that the model has no such part."""
+    """A model's architecture, in plain JSON values. A zero means that the model has no such part."""
 
     family: str
     layers: int

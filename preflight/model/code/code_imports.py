@@ -26,7 +26,7 @@ _DISTRIBUTIONS = {
 
 
 def transformers_imports(module: ast.Module) -> list[str]:
-    """As `module:name`. Only those at the top level, which run whatever the job does."""
+    """The names imported from transformers, as `module:name`. Only top-level imports count, since they always run."""
     statements = (node for node in module.body if isinstance(node, ast.ImportFrom))
     own = (node for node in statements if _packages(node) == ["transformers"])
     return [f"{node.module}:{alias.name}" for node in own for alias in node.names if alias.name != "*"]
@@ -37,7 +37,10 @@ def sibling_modules(module: ast.Module) -> list[str]:
 
 
 def helper_packages(module: ast.Module) -> list[str]:
-    """transformers refuses a file over any import outside a `try`, even in a function that is never called."""
+    """The well-known distributions that the code needs.
+
+    transformers refuses a file if any import outside a `try` is missing, even in a function that is never called.
+    """
     packages = {package for node in _checked(module, skip_tests=True) for package in _packages(node)}
     return sorted(_DISTRIBUTIONS[package] for package in packages if package in _DISTRIBUTIONS)
 

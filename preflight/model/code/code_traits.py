@@ -44,7 +44,10 @@ def traits_of(module: ast.Module, class_name: str) -> list[str]:
 
 
 def _cache_traits(module: ast.Module) -> list[str]:
-    """Code that defines a member itself, asks for it by name or wraps it in a `try` is ready for its absence."""
+    """The traits for the cache members that the code needs.
+
+    Code that defines a member itself, asks for it by name or wraps it in a `try` works without it.
+    """
     used: set[str] = set()
     handled: set[str] = set()
     for node in ast.walk(module):
@@ -77,7 +80,7 @@ def _methods(name: str, classes: dict[str, ast.ClassDef]) -> dict[str, ast.Funct
 
 
 def _last_name(node: ast.AST) -> str:
-    """`Linear` for both `Linear` and `nn.Linear`."""
+    """The last part of a dotted name: `Linear` for both `Linear` and `nn.Linear`."""
     if isinstance(node, ast.Attribute):
         return node.attr
     return node.id if isinstance(node, ast.Name) else ""
@@ -107,7 +110,7 @@ def _attributes_built(constructor: ast.FunctionDef) -> list[ast.Call]:
 
 
 def _head_is_nested(methods: dict[str, ast.FunctionDef], classes: dict[str, ast.ClassDef]) -> bool:
-    """The class predicts labels, yet the last child that it builds is the whole backbone."""
+    """Whether the class predicts labels, yet the last child that it builds is the whole backbone."""
     if "__init__" not in methods or "labels" not in _parameters(methods.get("forward")):
         return False
     children = [call for call in _attributes_built(methods["__init__"]) if any(n[:1].isupper() for n in _names(call))]
@@ -136,7 +139,7 @@ def _is_dtype(node: ast.AST) -> bool:
 
 
 def _is_stub(method: ast.FunctionDef | None) -> bool:
-    """It sets nothing, and calls nothing but the error that it may raise."""
+    """Whether the method sets nothing, and calls nothing but the error that it may raise."""
     if method is None:
         return False
     nodes = list(ast.walk(method))
@@ -145,7 +148,10 @@ def _is_stub(method: ast.FunctionDef | None) -> bool:
 
 
 def _calls_sdpa(module: ast.Module) -> bool:
-    """A class with Sdpa in its name is one of several, which transformers' `attn_implementation` chooses among."""
+    """Whether the code calls SDPA whatever `attn_implementation` says.
+
+    A class with Sdpa in its name doesn't count: it is one of several that this setting chooses among.
+    """
     unconditional = (node for node in module.body if "sdpa" not in getattr(node, "name", "").lower())
     called = (_last_name(call.func) for node in unconditional for call in _calls(node))
     return "scaled_dot_product_attention" in called
@@ -163,7 +169,7 @@ def _builds_vocabulary_late(
 
 
 def _reads_vocabulary_early(methods: dict[str, ast.FunctionDef]) -> bool:
-    """The base constructor calls `get_vocab`, which reads an attribute that is set only after that call."""
+    """Whether `get_vocab`, which the base constructor calls, reads an attribute that is set only after that call."""
     if "__init__" not in methods or "get_vocab" not in methods:
         return False
     if "_add_tokens" in methods:  # it is the base's own that calls `get_vocab`; Qwen's doesn't
@@ -201,5 +207,8 @@ def _rejects_padding_side(pad: ast.FunctionDef | None) -> bool:
 
 
 def _is_read_only(method: ast.FunctionDef | None) -> bool:
-    """A property's setter comes after it under the same name, so the getter is last only when it is alone."""
+    """Whether this is a property without a setter.
+
+    A setter comes after its getter under the same name, so the getter is last only when it is alone.
+    """
     return method is not None and "property" in map(_last_name, method.decorator_list)

@@ -44,7 +44,10 @@ def read_tokenizer_code(folder: str, settings: Mapping[str, Any]) -> CodeReading
 
 
 def _read_class(folder: str, reference: object, traits: frozenset[str]) -> CodeReading:
-    """A reference is `module.Class`; `owner/name--module.Class` points into another repository."""
+    """What the code of a class shows, with the modules beside it that it imports.
+
+    A reference is `module.Class`; `owner/name--module.Class` points into another repository.
+    """
     module, _, class_name = str(reference).rpartition(".")
     if not _is_in(folder, module):
         return CodeReading()

@@ -60,7 +60,7 @@ def known_code(config: Mapping[str, Any], name: str) -> KnownCode:
 
 
 def kernel_packages(config: Mapping[str, Any]) -> frozenset[str]:
-    """ChatGLM imports its packed layers' kernels in a `try`, and then fails without them."""
+    """The packages that ChatGLM's packed layers need. It imports them in a `try`, and then fails without them."""
     quantization = read_quantization(config)
     is_packed = config.get("model_type") == "chatglm" and quantization is not None and quantization.method == "vendor"
     return frozenset(["cpm-kernels"] if is_packed else [])
@@ -73,7 +73,7 @@ def _chatglm_generation(config: Mapping[str, Any], name: str) -> KnownCode:
     vocab = str(config.get("padded_vocab_size"))
     if vocab.isdecimal() and int(vocab) > 2 * _CHATGLM2_AND_3_VOCAB:
         return _GLM4
-    # The second and third generations have the same figures, so only a name tells them apart for certain.
+    # The second and third generations have the same sizes, so only a name tells them apart for certain.
     for hint in (config.get("auto_map"), config.get("_name_or_path"), name):
         if "chatglm3" in str(hint).lower():
             return _CHATGLM3

@@ -63,7 +63,7 @@ def config_traits(config: Mapping[str, Any]) -> frozenset[str]:
 
 
 def attention_traits(model_type: str, shape: Shape | None) -> frozenset[str]:
-    """Figures that early releases of these two classes ignore, so that the weights don't fit them."""
+    """The traits for attention sizes that early Llama and Mistral classes ignore, so that the weights don't fit."""
     if shape is None or model_type not in ("llama", "mistral"):
         return frozenset()
     found = {
@@ -97,7 +97,10 @@ def tokenizer_format(file_names: Collection[str], traits: Collection[str]) -> st
 
 
 def _whole_number(settings: Mapping[str, Any], key: str) -> int | None:
-    """None for zero and below too: GPTQ writes a group size of -1 for "no groups"."""
+    """A setting as a positive integer, or None.
+
+    Zero and below give None too: GPTQ writes a group size of -1 for "no groups".
+    """
     value = settings.get(key) or 0
     try:
         number = int(value)

@@ -1,4 +1,4 @@
-"""Whether a file is whole, told from its two ends. A pickle is never opened."""
+"""Whether a file is complete, judged from its first and last bytes. A pickle is never opened."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def read_weight_file(path: str) -> WeightFile:
 
 
 def placeholder_fault(path: str) -> Fault | None:
-    """What a clone or a download can leave in place of any file."""
+    """A fault if a clone or a download left an LFS pointer, a web page or an empty file in place of this file."""
     name, start = os.path.basename(path), read_part(path, 64)
     if start.startswith(_POINTER):
         return Fault("pointer", name)
@@ -64,7 +64,10 @@ def read_part(path: str, count: int, *, from_end: bool = False) -> bytes:
 
 
 def _check_archive(path: str) -> None:
-    """torch.save writes a zip file, which ends with its directory."""
+    """Raise DamagedFileError unless the file looks like a complete torch checkpoint.
+
+    torch.save writes a zip file, which ends with its directory.
+    """
     start = read_part(path, len(_ZIP_START))
     if start.startswith(_PICKLE_START):
         return

@@ -18,7 +18,7 @@ _LONGEST_VALID_HEADER = 100_000_000
 
 
 class DamagedFileError(InputError):
-    """Its library would refuse the file. The message completes "the file ..."."""
+    """A file that its library would refuse. The message completes the sentence "the file ..."."""
 
 
 class StoredTensor(NamedTuple):
@@ -31,7 +31,10 @@ class StoredTensor(NamedTuple):
 
 
 def read_header(path: str) -> dict[str, StoredTensor]:
-    """Raises DamagedFileError unless the file is as long as its header says, and InputError if it can't be read."""
+    """The file's tensors, by name.
+
+    Raises DamagedFileError unless the file is as long as its header says, and InputError if it can't be read.
+    """
     try:
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size

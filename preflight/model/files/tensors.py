@@ -1,4 +1,4 @@
-"""Holding stored tensors against the layers that a model's config calls for."""
+"""Comparing stored tensors with the layers that a model's config describes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _LAYER_NUMBER = re.compile(r"\.([0-9]{1,6})\.")
 
 
 def expected_weights(shape: Shape) -> Expected:
-    """Experts are left out, since releases of transformers store them in different ways."""
+    """The weights that a checkpoint of this shape should hold.
+
+    Experts are left out, since releases of transformers store them in different ways.
+    """
     expected: Expected = {}
     for weight, _ in all_weights(shape):
         if weight.kind in ("linear", "embedding", "head") and not weight.unused:
@@ -29,7 +32,7 @@ def expected_weights(shape: Shape) -> Expected:
 
 
 def weights_for(module: str, expected: Expected) -> tuple[Weight, ...]:
-    """What a module of this name may be; nothing for one that the layout doesn't describe."""
+    """The weights that a module of this name may have. Empty for a module that the layout doesn't describe."""
     parts = module.split(".")
     found = expected.get(".".join(parts[-2:])) or expected.get(parts[-1], ())
     return () if found and _OTHER_PARTS.search(module) else found
@@ -45,7 +48,7 @@ def layer_count(modules: Iterable[str]) -> int:
 
 
 def has_size(weight: Weight, size: tuple[int, ...]) -> bool:
-    """GPT-2 stores its linear layers transposed."""
+    """Whether a stored tensor of this size fits the weight. GPT-2 stores its linear layers transposed."""
     return size == (weight.rows, weight.cols) or (".c_" in weight.name and size == (weight.cols, weight.rows))
 
 

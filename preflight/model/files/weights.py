@@ -39,14 +39,17 @@ _READERS = [
 def read_weights(
     model: Model, folder: str, config: Mapping[str, Any], file_names: Collection[str]
 ) -> StoredWeights | None:
-    """None where the folder has no weights at all. Raises InputError for a file that can't be read."""
+    """The folder's weight files and their faults, or None if it has none.
+
+    Raises InputError for a file that can't be read.
+    """
     entry = next((name for name in (str(config.get("transformers_weights")), *_ENTRIES) if name in file_names), None)
     weights = _read_cached(model, folder, entry, file_names) if entry else _without_entry(folder, file_names)
     return weights if model.found_in == "folder" else _as_download(weights, folder)
 
 
 def listed_weights(sizes: Mapping[str, int]) -> StoredWeights | None:
-    """Of a repository on the hub, from its files' sizes."""
+    """The weights of a repository on the hub, from its files' sizes."""
     for pattern in (r"model(-[0-9]+-of-[0-9]+)?\.safetensors", r"pytorch_model(-[0-9]+-of-[0-9]+)?\.bin"):
         total = sum(size for name, size in sizes.items() if re.fullmatch(pattern, name))
         if total:
@@ -55,7 +58,7 @@ def listed_weights(sizes: Mapping[str, int]) -> StoredWeights | None:
 
 
 def _as_download(weights: StoredWeights | None, snapshot: str) -> StoredWeights | None:
-    """What a cache lacks isn't lost, only not fetched yet."""
+    """The weights as a download in progress: a file that a cache lacks is unfinished, not missing."""
     partial_bytes = unfinished_bytes(snapshot)
     if weights is None:
         if partial_bytes is None:
@@ -124,7 +127,10 @@ def _read_index(path: str) -> tuple[Mapping[str, str], int | None]:
 def _absent_tensors(
     model: Model, entry: str, listed: Mapping[str, str], tensors: Mapping[str, StoredTensor]
 ) -> Iterator[Fault]:
-    """A tensor in another shard than the index says is found all the same. A tied head and buffers need no file."""
+    """A fault if the index lists tensors that no shard holds.
+
+    A tensor in another shard than the index says is still found. A tied head and buffers need no file.
+    """
     absent = [name for name in listed if name not in tensors and module_of(name)]
     expected = expected_weights(model.shape) if model.shape else {}
     needed = [name for name in absent if any(each.kind == "linear" for each in weights_for(module_of(name), expected))]

@@ -47,7 +47,7 @@ def files_folder(folder: str) -> str | None:
 
 
 def download_folder(env: Mapping[str, str], *, old_variables: bool) -> str:
-    """Where a download would go. `old_variables`: transformers is one that reads TRANSFORMERS_CACHE."""
+    """Where a download would go. `old_variables` says that this transformers reads TRANSFORMERS_CACHE."""
     return _huggingface_roots(env)[0 if old_variables else -1]
 
 

@@ -14,7 +14,10 @@ CATALOGUE_PATH = os.path.join(os.path.dirname(__file__), "catalogue.txt")
 
 
 def look_up(name: str) -> Model | None:
-    """Where several owners publish one name, the first line is the one that the bare name means."""
+    """The catalogue's model of this name, or None.
+
+    Where several owners publish one name, the name alone means the first line.
+    """
     line = _line_of(name)
     return parse_line(line) if line else None
 
@@ -104,7 +107,7 @@ def _parse_pairs(text: str) -> dict[str, Any]:
 
 
 def _parse_value(text: str) -> Any:
-    """A JSON scalar, or a bare word."""
+    """The text as a JSON scalar, or else unchanged."""
     try:
         return json.loads(text)
     except ValueError:

@@ -1,4 +1,4 @@
-"""A Model from a model's own files, with what is known of it standing in for those that are missing."""
+"""Reading a Model from its own files. What is known of the model replaces the files that are missing."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ def describe_config(name: str, config: Mapping[str, Any]) -> Model:
 
 
 def read_model(name: str, place: Place, config_path: str, file_names: Collection[str]) -> Model:
-    """`file_names` lists the model's files; of those, only the small ones need be beside the config."""
+    """The model that a config and the files beside it describe.
+
+    `file_names` lists all the model's files, but only the small ones must be beside the config.
+    """
     config = read_json_object(config_path)
     folder = os.path.dirname(config_path)
     model = describe_config(name, config)._replace(found_in=place)
@@ -121,7 +124,7 @@ def _identity(model: Model) -> tuple[str | None, set[str]]:
 
 
 def _path_of(file_name: str, folder: str, file_names: Collection[str]) -> str | None:
-    """Of a repository on the hub, some files are listed but not at hand."""
+    """The file's path, or None if it isn't here. Some files of a hub repository are listed but not downloaded."""
     path = os.path.join(folder, file_name)
     return path if file_name in file_names and os.path.isfile(path) else None
 

@@ -26,7 +26,7 @@ class HubUnavailableError(Exception):
 
 
 def fetch_model(name: str, env: Mapping[str, str]) -> Model | None:
-    """None where the hub has no such repository, or hides it from this user."""
+    """The model from the hub, or None where the hub has no such repository or hides it from this user."""
     for variable in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"):
         if env.get(variable, "").lower() in ("1", "on", "yes", "true"):
             raise HubUnavailableError(f"offline mode is on ({variable})")

@@ -1,6 +1,6 @@
 """Run as a script: `hub_child.py REPOSITORY FOLDER SIZE_LIMIT` puts a model's small files in the folder.
 
-It prints one JSON object. An error is told by its type and status, never its text, which can hold a token or a host.
+It prints one JSON object. It gives an error's type and status, never its text, which can hold a token or a host.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Model names: when two are the same, and when one is a slip of the finger for another."""
+"""Model names: when two are the same, and when one is a typo of another."""
 
 from __future__ import annotations
 
@@ -43,7 +43,10 @@ def suggestions(name: str, known_names: Iterable[str]) -> list[str]:
 
 
 def is_typo(name: str, known_name: str) -> bool:
-    """True only where the name can hardly be a model of its own, as another size or another owner's copy can."""
+    """Whether the name is an obvious typo of the known one.
+
+    Another size or another owner's copy can be a real model, so it is never a typo.
+    """
     typed, known = key_of(name), key_of(known_name)
     if typed.owner not in ("", known.owner):
         return typed.repository == known.repository and _is_mistyped_word(typed.owner, known.owner)
@@ -61,7 +64,7 @@ def _words(repository: str) -> list[str]:
 
 
 def _is_mistyped_word(typed: str, known: str) -> bool:
-    """One letter added, dropped, changed, or swapped with the next."""
+    """Whether the words differ by one letter that was added, dropped, changed, or swapped with the next."""
     if len(known) < _SHORTEST_MISTYPED_WORD or not re.search("[a-z]", known):
         return False
     while typed and known and typed[0] == known[0]:

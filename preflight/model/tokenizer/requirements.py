@@ -10,7 +10,7 @@ from typing import Any, Mapping
 from preflight.base.cache import cached, file_stamp
 from preflight.base.errors import InputError
 
-# tokenizer.json runs to tens of megabytes. The added tokens and the pipeline open it, and the merges close it.
+# tokenizer.json can be tens of megabytes. The added tokens and the pipeline come first, and the merges last.
 _HEAD_BYTES = 2 * 2**20
 _TAIL_BYTES = 256
 _LLAMA_CLASSES = ("LlamaTokenizer", "LlamaTokenizerFast")
@@ -22,7 +22,7 @@ def json_traits(path: str) -> list[str]:
 
 
 def settings_traits(settings: Mapping[str, Any], has_pieces: bool) -> list[str]:
-    """From tokenizer_config.json. `has_pieces`: there is a tokenizer.model beside it."""
+    """The traits that tokenizer_config.json shows. `has_pieces` says that there is a tokenizer.model beside it."""
     class_name = "" if settings.get("auto_map") else str(settings.get("tokenizer_class"))
     sets_prefix_space = settings.get("add_prefix_space") is not None
     found = {

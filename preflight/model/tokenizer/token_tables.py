@@ -23,7 +23,7 @@ class TokenTable(NamedTuple):
 
 
 def read_table(path: str) -> TokenTable:
-    """Of a tokenizer.json, a vocab.json or a SentencePiece model. Raises DamagedFileError."""
+    """The tokens of a tokenizer.json, a vocab.json or a SentencePiece model. Raises DamagedFileError."""
     content = read_whole(path, TABLE_LIMIT_MIB)
     if not path.endswith(".json"):
         return TokenTable({piece: number for number, piece in enumerate(_pieces(content))}, {})

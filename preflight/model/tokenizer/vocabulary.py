@@ -31,7 +31,10 @@ _READERS = [__file__, os.path.join(os.path.dirname(__file__), "token_tables.py")
 def read_tokenizer(
     model: Model, folder: str, file_names: Collection[str], settings: Mapping[str, Any]
 ) -> Tokenizer | None:
-    """None where there are no tokenizer files. Of a repository on the hub, most are listed but not at hand."""
+    """What the tokenizer's files show, or None if there are none.
+
+    Most files of a hub repository are listed but not downloaded.
+    """
     own_files = [name for name in (*_TABLES, *_OTHER_FILES, _SPECIAL_TOKENS, _ADDED_TOKENS) if name in file_names]
     if not own_files and not settings:
         return None
@@ -92,7 +95,10 @@ def _optional(folder: str, file_name: str, own_files: Collection[str]) -> Mappin
 
 
 def _special_tokens(special_map: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, str]:
-    """The older file overrides tokenizer_config.json, unless that has the newer list of added tokens."""
+    """The special tokens, by role.
+
+    The older file overrides tokenizer_config.json, unless that has the newer list of added tokens.
+    """
     sources = (special_map, settings) if "added_tokens_decoder" in settings else (settings, special_map)
     return {role: text for source in sources for role in _ROLES for text in [_text(source.get(role))] if text}
 
@@ -100,7 +106,10 @@ def _special_tokens(special_map: Mapping[str, Any], settings: Mapping[str, Any])
 def _all_ids(
     table: TokenTable, added_file: Mapping[str, Any], settings: Mapping[str, Any], roles: Mapping[str, str]
 ) -> dict[str, int]:
-    """A token that the vocabulary lacks gets the next id, whatever number its file gives it."""
+    """The id of every token, added and special ones included.
+
+    A token that the vocabulary lacks gets the next id, whatever number its file gives it.
+    """
     decoder = section(settings, "added_tokens_decoder")
     listed = {_text(token): int(number[:9]) for number, token in decoder.items() if number.isdecimal()}
     added = {**table.added, **(listed if "added_tokens_decoder" in settings else checked_ids(added_file))}
@@ -126,6 +135,6 @@ def _has_template(settings: Mapping[str, Any], file_names: Collection[str]) -> b
 
 
 def _text(token: object) -> str:
-    """A token is saved as its text, or as an object that holds it."""
+    """A token's text. It is saved as a string, or as an object that holds the string."""
     content = token.get("content") if isinstance(token, dict) else token
     return content if isinstance(content, str) else ""
