@@ -28,7 +28,7 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append(f"Not modelled, so the job may need {direction}: {'; '.join(job.unmodelled)}.")
     if model.shape_is_inferred:
         caveats.append(
-            f"{model.model_type} isn't modelled, and is taken for a Llama of its size: allow {INFERRED_MARGIN:.0%} "
+            f"{model.model_type} isn't modelled, and is treated as a Llama of its size: allow {INFERRED_MARGIN:.0%} "
             "either way. That margin was never measured."
         )
     if job_footprint.spilled and not job_footprint.refused:

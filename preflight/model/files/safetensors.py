@@ -44,7 +44,7 @@ def read_header(path: str) -> dict[str, StoredTensor]:
         raise InputError(f"can't read {os.path.basename(path)}: {error.strerror}") from None
     if size != expected:
         state = "is cut off" if size < expected else "is too long"
-        raise DamagedFileError(f"{state}: it has {size:,} bytes, and its header calls for {expected:,}")
+        raise DamagedFileError(f"{state}: it has {size:,} bytes, and its header says {expected:,}")
     return {name: StoredTensor(entry["dtype"], tuple(entry["shape"])) for name, entry in header.items()}
 
 
