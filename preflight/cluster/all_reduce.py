@@ -8,11 +8,9 @@ from typing import Mapping, Sequence
 from preflight.base.findings import Finding
 from preflight.cluster.record import AllReduce, Checked, Member, Reduced
 from preflight.report.numbering import named
-from preflight.rules import torch_build
-from preflight.rules.judge import all_rules
+from preflight.rules.index import ids_tagged
 
 SIZE_MIB = {"nccl": 128, "gloo": 16}
-_STOP_CUDA = {name for rule in all_rules() if rule.check.__module__ == torch_build.__name__ for name in rule.ids}
 _FIXES = {
     "nccl": "Run again with NCCL_DEBUG=WARN. Then try NCCL_SOCKET_IFNAME or NCCL_P2P_DISABLE=1.",
     "gloo": "Set GLOO_SOCKET_IFNAME to the interface that joins the nodes, and open the firewall between them.",
@@ -36,7 +34,7 @@ def choose_backend(members: Sequence[Member]) -> str:
 
 def _can_run_nccl(checked: Checked) -> bool:
     errors = {finding.id for finding in checked.findings if finding.severity == "error"}
-    return checked.card is not None and checked.has_nccl and errors.isdisjoint(_STOP_CUDA)
+    return checked.card is not None and checked.has_nccl and errors.isdisjoint(ids_tagged("torch-build"))
 
 
 def summarize(backend: str, reduced: Mapping[int, Reduced] | None, world_size: int) -> AllReduce:

@@ -9,7 +9,7 @@ from preflight.base.errors import InputError
 from preflight.explain.knowledge import Harmless, Knowledge, Known
 from preflight.matrix.conditions import as_list
 from preflight.matrix.record import BadEntry, Clause
-from preflight.rules.judge import all_rules
+from preflight.rules.index import all_rules
 from preflight.rules.registry import Rule
 
 

@@ -88,6 +88,7 @@ _REPORTER_PACKAGES = {
     "argument-too-new",
     title="This release takes every training argument",
     applies=has_arguments,
+    tags=("arguments",),
     stops="training",
 )
 def keys_are_taken(facts: Facts) -> Iterator[Finding | Skip]:
@@ -139,6 +140,7 @@ def _is_later(facts: Facts, package: str, having: Collection[str]) -> bool:
     "argument-value-unknown",
     title="This release knows each strategy and scheduler",
     applies=has_arguments,
+    tags=("arguments",),
     stops="training",
 )
 def values_are_known(facts: Facts) -> Iterator[Finding]:
@@ -154,6 +156,7 @@ def values_are_known(facts: Facts) -> Iterator[Finding]:
     "optimizer-unknown",
     title="transformers has the optimizer",
     applies=lambda f: f.job.trains and f.job.trainer != "axolotl" and _is_optimizer_given(f),
+    tags=("arguments",),
     stops="training",
 )
 def optimizer_is_known(facts: Facts) -> Iterator[Finding | Skip]:
@@ -198,6 +201,7 @@ def _values(facts: Facts, key: str) -> list[str]:
     title="The optimizer's and the loggers' packages are installed",
     applies=lambda facts: facts.job.trains and presence(facts.machine, "transformers") is not False,
     blocked_by=("optimizer-unknown",),
+    tags=("arguments",),
     stops="training",
 )
 def packages_are_installed(facts: Facts) -> Iterator[Finding]:

@@ -30,7 +30,7 @@ def _applies(facts: Facts) -> bool:
     title="bitsandbytes has a binary for this CUDA",
     applies=_applies,
     blocked_by=(*TORCH_CANT_USE_GPU, "libcudart-missing", "libcudart-conflict"),
-    about_stack=True,
+    tags=("stack",),
 )
 def binary_for_cuda(facts: Facts) -> Iterator[Finding | Skip]:
     """bitsandbytes ships no binary for this operating system, or none for the CUDA version that it would ask for.

@@ -22,7 +22,13 @@ def _findings(finding_id: str, problems: Problems) -> Iterator[Finding]:
     return (Finding(finding_id, "error", message, fix, SOURCES) for message, fix in problems)
 
 
-@rule("argument-schedule", title="Evaluation, saving and logging agree", applies=has_arguments, stops="training")
+@rule(
+    "argument-schedule",
+    title="Evaluation, saving and logging agree",
+    applies=has_arguments,
+    tags=("arguments",),
+    stops="training",
+)
 def schedules_agree(facts: Facts) -> Iterator[Finding]:
     """The steps or strategies of evaluation, saving, logging and warm-up are ones that transformers refuses.
 
@@ -93,7 +99,13 @@ def _eval_key(facts: Facts) -> str:
     return "evaluation_strategy" if fields and "eval_strategy" not in fields else "eval_strategy"
 
 
-@rule("argument-conflict", title="No two training arguments conflict", applies=has_arguments, stops="training")
+@rule(
+    "argument-conflict",
+    title="No two training arguments conflict",
+    applies=has_arguments,
+    tags=("arguments",),
+    stops="training",
+)
 def arguments_agree(facts: Facts) -> Iterator[Finding]:
     """Two arguments that transformers or torch refuse together.
 
@@ -106,7 +118,13 @@ def arguments_agree(facts: Facts) -> Iterator[Finding]:
         yield from _findings("argument-conflict", problems)
 
 
-@rule("argument-is-text", title="The optimizer's numbers are numbers", applies=has_arguments, stops="training")
+@rule(
+    "argument-is-text",
+    title="The optimizer's numbers are numbers",
+    applies=has_arguments,
+    tags=("arguments",),
+    stops="training",
+)
 def numbers_are_numbers(facts: Facts) -> Iterator[Finding]:
     """A config gives one of the optimizer's numbers in quotes. transformers passes it on as text, and torch refuses it.
 

@@ -43,7 +43,7 @@ def own_nvjitlink(facts: Facts) -> Iterator[Finding]:
     "torchvision-other-build",
     title="torchvision is built for torch's CUDA",
     applies=lambda facts: facts.setup.torch_cuda is not None and "+" in facts.machine.packages.get("torchvision", ""),
-    about_stack=True,
+    tags=("stack",),
 )
 def torchvision_matches(facts: Facts) -> Iterator[Finding]:
     """torchvision is built for another major version of CUDA than torch, and refuses to be imported.

@@ -29,7 +29,12 @@ def has_nvidia_card(facts: Facts) -> bool:
     return machine.nvml_fault is not None or any(gpu.vendor == "nvidia" for gpu in machine.gpus)
 
 
-@rule(*DRIVER_FAULTS, title="The NVIDIA driver answers", applies=lambda f: is_real_machine(f) and has_nvidia_card(f))
+@rule(
+    *DRIVER_FAULTS,
+    title="The NVIDIA driver answers",
+    applies=lambda f: is_real_machine(f) and has_nvidia_card(f),
+    tags=("gpu",),
+)
 def driver(facts: Facts) -> Iterator[Finding | Skip]:
     """The driver is missing, was upgraded without a reboot, or may not be used by this user."""
     machine = facts.machine
@@ -71,6 +76,7 @@ def _no_driver(facts: Facts) -> Finding:
     title="An NVIDIA GPU is visible",
     applies=is_real_machine,
     blocked_by=DRIVER_FAULTS,
+    tags=("gpu",),
 )
 def visible_gpu(facts: Facts) -> Iterator[Finding | Skip]:
     """No NVIDIA card is there for the job to use.
@@ -115,6 +121,7 @@ def _hidden(facts: Facts, cards: int) -> Finding:
     title="The job's GPUs are there",
     applies=lambda facts: bool(facts.setup.visible),
     blocked_by=DRIVER_FAULTS,
+    tags=("gpu",),
 )
 def gpu_count(facts: Facts) -> Iterator[Finding | Skip]:
     """The job asks for more GPUs than are visible, or says nothing where several are.
@@ -154,6 +161,7 @@ def _too_few(facts: Facts, visible: int) -> Finding:
     title="The GPU's memory is its own",
     applies=lambda facts: is_real_machine(facts) and bool(facts.setup.gpus),
     blocked_by=DRIVER_FAULTS,
+    tags=("gpu",),
 )
 def shared_memory(facts: Facts) -> Iterator[Finding]:
     """Notes on GPUs whose memory is not a whole card's: a MIG instance, unified memory, and Windows or WSL.

@@ -11,66 +11,14 @@ from preflight.machine.packages import presence
 from preflight.matrix.commands import install_command
 from preflight.matrix.good_sets import is_known_good, nearest_good_set
 from preflight.matrix.record import Matrix
-from preflight.rules import (
-    arguments,
-    bitsandbytes,
-    contradictions,
-    cuda_libraries,
-    data,
-    data_tokens,
-    deepspeed_config,
-    disk,
-    first_batch,
-    gpus,
-    host_memory,
-    libcudart,
-    libraries,
-    live,
-    lora,
-    memory,
-    model_files,
-    model_helpers,
-    model_support,
-    placement,
-    rehearsal,
-    requirements,
-    tokenizer,
-    torch_build,
-)
+from preflight.rules import memory
 from preflight.rules.facts import Facts
+from preflight.rules.index import all_rules, ids_tagged
 from preflight.rules.known_bad import ENTRIES_ID, entry_results, explained_ids
-from preflight.rules.registry import RULES, Rule
 
 Verdict = Literal["go", "no-go", "unknown"]
 Status = Literal["known-good", "known-bad", "untested"]
 
-# Importing a topic registers its rules. Findings of one severity are shown in this order.
-TOPICS = (
-    gpus,
-    libraries,
-    requirements,
-    model_helpers,
-    torch_build,
-    cuda_libraries,
-    libcudart,
-    bitsandbytes,
-    model_support,
-    model_files,
-    tokenizer,
-    lora,
-    arguments,
-    contradictions,
-    deepspeed_config,
-    data,
-    data_tokens,
-    first_batch,
-    live,
-    placement,
-    memory,
-    host_memory,
-    disk,
-    rehearsal,
-)
 GRAVITY = {"error": 0, "warning": 1, "info": 2}
 
 
@@ -95,16 +43,12 @@ class Judgement(NamedTuple):
     verdict: Verdict
 
 
-def all_rules() -> list[Rule]:
-    return [rule for topic in TOPICS for rule in RULES if rule.check.__module__ == topic.__name__]
-
-
 def finding_ids(matrix: Matrix) -> list[str]:
     return [name for rule in all_rules() for name in rule.ids] + [entry.id for entry in matrix.bad]
 
 
 def ids_that_stop_loading(matrix: Matrix) -> set[str]:
-    of_rules = {name for rule in RULES if rule.stops == "loading" for name in rule.ids}
+    of_rules = {name for rule in all_rules() if rule.stops == "loading" for name in rule.ids}
     return of_rules.union(entry.id for entry in matrix.bad if entry.phase == "loading")
 
 
@@ -170,7 +114,7 @@ def known_ids(ignore: Iterable[str], matrix: Matrix) -> frozenset[str]:
 
 
 def _stack(facts: Facts, found: list[Finding]) -> Stack:
-    about_stack = {name for rule in RULES if rule.about_stack for name in rule.ids}
+    about_stack = ids_tagged("stack")
     about_stack.update(entry.id for entry in facts.matrix.bad if entry.is_about_versions)
     status: Status = "untested"
     if any(finding.severity == "error" and finding.id in about_stack for finding in found):

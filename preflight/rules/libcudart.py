@@ -70,7 +70,7 @@ def _listed(copies: Sequence[CudaRuntime]) -> str:
     title="bitsandbytes finds one CUDA runtime",
     applies=_copies_decide,
     blocked_by=TORCH_CANT_USE_GPU,
-    about_stack=True,
+    tags=("stack",),
 )
 def runtime_for_bitsandbytes(facts: Facts) -> Iterator[Finding | Skip]:
     """Before 0.40.1, bitsandbytes picks its binary by the libcudart that it finds on the search path.

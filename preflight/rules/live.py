@@ -6,9 +6,9 @@ from typing import Iterator
 
 from preflight.base.findings import Finding
 from preflight.matrix.record import Matrix
-from preflight.rules import arguments, contradictions, gpus, lora, memory, torch_build
 from preflight.rules.facts import Facts
-from preflight.rules.registry import RULES, rule
+from preflight.rules.index import all_rules, ids_tagged
+from preflight.rules.registry import rule
 
 QUANTIZATION_SOURCES = ("https://github.com/shuxueslpi/chatGLM-6B-QLoRA/issues/29",)
 SCALER_SOURCES = ("https://github.com/mst272/LLM-Dojo/issues/11", "https://github.com/huggingface/trl/issues/4901")
@@ -27,13 +27,10 @@ _SHARDED = ("zero1", "zero2", "zero3", "fsdp")
 
 def settled_ids(matrix: Matrix) -> set[str]:
     """The predictions that a built Trainer has outlived, or that the rules below replace."""
-    still_open = {topic.__name__ for topic in (gpus, torch_build, memory)}
-    accepted = {topic.__name__ for topic in (arguments, contradictions, lora)}
-    settled = {entry.id for entry in matrix.bad if entry.phase == "loading"}.union(_SEEN_FOR_REAL)
-    for each in RULES:
-        topic = each.check.__module__
-        if topic in accepted or (each.stops == "loading" and topic not in still_open):
-            settled.update(each.ids)
+    of_loading = {name for each in all_rules() if each.stops == "loading" for name in each.ids}
+    settled = of_loading - ids_tagged("gpu", "torch-build", "gpu-memory")
+    settled.update(ids_tagged("arguments", "lora"), _SEEN_FOR_REAL)
+    settled.update(entry.id for entry in matrix.bad if entry.phase == "loading")
     # The optimizer is yet to be made, and a model that is left unquantized loads without an error.
     return settled - {"optimizer-package-missing", "quantization-skipped"}
 

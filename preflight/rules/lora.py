@@ -20,6 +20,7 @@ SOURCES = ("https://github.com/huggingface/peft/blob/main/src/peft/utils/constan
     "lora-no-default-targets",
     title="LoRA's targets are in the model",
     applies=lambda facts: facts.model is not None and facts.job.method == "lora",
+    tags=("lora",),
     stops="training",
 )
 def lora_targets(facts: Facts) -> Iterator[Finding | Skip]:

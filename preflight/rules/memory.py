@@ -31,6 +31,7 @@ def _is_refused(estimate: Estimate) -> bool:
     "memory-tight",
     title="The job fits in GPU memory",
     applies=lambda facts: facts.estimate is not None and bool(facts.setup.gpus) and not _is_refused(facts.estimate),
+    tags=("gpu-memory",),
 )
 def gpu_memory(facts: Facts) -> Iterator[Finding | Skip]:
     """The job's tensors and the CUDA context exceed the free memory, or leave too little for fragmentation.

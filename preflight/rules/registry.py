@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterable, NamedTuple, Sequence, Union
+from typing import Callable, Iterable, Literal, NamedTuple, Sequence, Union
 
 from preflight.base.findings import Finding, Phase, Skip
 from preflight.rules.facts import Facts
 
 Check = Callable[[Facts], Iterable[Union[Finding, Skip]]]
+Tag = Literal[
+    "gpu",  # the driver, and which GPUs the job can see
+    "torch-build",  # after an error, torch can't use the GPU
+    "stack",  # an error makes the installed versions known-bad
+    "arguments",  # what TrainingArguments and the Trainer's constructor refuse
+    "lora",  # what peft refuses when it adds the adapters
+    "gpu-memory",  # whether the whole job fits on the GPU
+]
 
 
 class Rule(NamedTuple):
@@ -16,11 +24,11 @@ class Rule(NamedTuple):
     check: Check
     applies: Callable[[Facts], bool]
     blocked_by: Sequence[str]
-    about_stack: bool
+    tags: frozenset[Tag]
     stops: Phase
 
 
-RULES: list[Rule] = []
+RULES: list[Rule] = []  # in import order, so read it through `index.all_rules`
 
 
 def rule(
@@ -28,7 +36,7 @@ def rule(
     title: str,
     applies: Callable[[Facts], bool] = lambda facts: True,
     blocked_by: Sequence[str] = (),
-    about_stack: bool = False,
+    tags: Sequence[Tag] = (),
     stops: Phase = "loading",
 ) -> Callable[[Check], Check]:
     """Register a rule, which passes by yielding nothing.
@@ -37,12 +45,12 @@ def rule(
     title: the healthy state, in a few words.
     applies: where false, the rule neither passes nor is skipped.
     blocked_by: findings, of any rule or matrix entry, whose cause would make this rule's result meaningless.
-    about_stack: an error from it makes the installed stack known-bad.
+    tags: the groups in which other code selects it, with `index.ids_tagged`.
     stops: what its errors stop. Loading includes the imports.
     """
 
     def register(check: Check) -> Check:
-        RULES.append(Rule(ids, title, check, applies, blocked_by, about_stack, stops))
+        RULES.append(Rule(ids, title, check, applies, blocked_by, frozenset(tags), stops))
         return check
 
     return register

@@ -26,7 +26,7 @@ def _has_transformers(facts: Facts) -> bool:
     "requirement-checked-at-import",
     title="transformers has the versions that it insists on",
     applies=_has_transformers,
-    about_stack=True,
+    tags=("stack",),
 )
 def checked_at_import(facts: Facts) -> Iterator[Finding | Skip]:
     """transformers checks the versions of some of its requirements when it is imported, and stops.
@@ -49,7 +49,7 @@ def checked_at_import(facts: Facts) -> Iterator[Finding | Skip]:
         _has_transformers(f) and f.job.trains and bool(names(f.machine, "transformers", "trainer_checks"))
     ),
     blocked_by=("accelerate-below-trainer-minimum",),
-    about_stack=True,
+    tags=("stack",),
     stops="training",
 )
 def checked_by_trainer(facts: Facts) -> Iterator[Finding]:

@@ -43,7 +43,7 @@ def _wanting_other_build(facts: Facts, finding: Finding) -> Finding:
     title="torch is built for CUDA",
     applies=_has_torch_and_card,
     blocked_by=NO_USABLE_GPU,
-    about_stack=True,
+    tags=("torch-build", "stack"),
 )
 def built_for_cuda(facts: Facts) -> Iterator[Finding | Skip]:
     """The machine has an NVIDIA GPU, and torch is a CPU-only or ROCm build. PyPI's Windows wheels are CPU-only."""
@@ -68,7 +68,7 @@ def built_for_cuda(facts: Facts) -> Iterator[Finding | Skip]:
     title="The driver is new enough for torch's CUDA",
     applies=_has_cuda_build,
     blocked_by=NO_USABLE_GPU,
-    about_stack=True,
+    tags=("torch-build", "stack"),
 )
 def driver_runs_build(facts: Facts) -> Iterator[Finding | Skip]:
     """The driver is older than the floor for the major version of torch's CUDA.
@@ -105,7 +105,7 @@ def _has_forward_compatibility(facts: Facts) -> bool:
     title="torch has kernels for the GPU",
     applies=_has_cuda_build,
     blocked_by=(*NO_USABLE_GPU, "driver-too-old"),
-    about_stack=True,
+    tags=("torch-build", "stack"),
 )
 def kernels_for_gpu(facts: Facts) -> Iterator[Finding | Skip]:
     """This build of torch has no code for the GPU's compute capability, and no PTX that the driver could compile.

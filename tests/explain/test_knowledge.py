@@ -5,7 +5,7 @@ import pytest
 from preflight.explain import causes_of
 from preflight.explain.knowledge import load_knowledge, read_tables
 from preflight.matrix.load import load_matrix
-from preflight.rules.judge import all_rules
+from preflight.rules.index import all_rules
 from tests.explain.logs import explain, plain
 from tests.setups import ROOT
 

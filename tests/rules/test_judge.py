@@ -5,7 +5,8 @@ from preflight.base.findings import Skip
 from preflight.machine.record import Machine
 from preflight.matrix.load import load_matrix
 from preflight.model.record import Model
-from preflight.rules.judge import all_rules, finding_ids, judge
+from preflight.rules.index import all_rules
+from preflight.rules.judge import finding_ids, judge
 from preflight.rules.registry import RULES
 from tests.rules.builders import CHATGLM2, FITS, OF_2023, facts, machine
 from tools import write_rule_docs
