@@ -1,4 +1,4 @@
-"""Every known cause: the matrix's entries, joined with symptoms.toml."""
+"""Every known cause: the rules' problems and the matrix's entries, joined with symptoms.toml."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from preflight.matrix.conditions import as_list
 from preflight.matrix.load import load_matrix, with_own_entries
 from preflight.matrix.placeholders import PLACEHOLDER
 from preflight.matrix.record import BadEntry
+from preflight.rules.index import all_rules
 from preflight.rules.judge import finding_ids
+from preflight.rules.problem import Problem
 
 DATA_FILE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "symptoms.toml")
 
@@ -90,6 +92,8 @@ def read_tables() -> dict[str, Any]:
 
 def build_knowledge(tables: Mapping[str, Any], entries: Sequence[BadEntry]) -> Knowledge:
     rows = {row["id"]: Row(**row) for row in tables["cause"]}
+    problems = [problem for rule in all_rules() for problem in rule.problems]
+    rows.update({problem.id: _with_words(rows[problem.id], problem) for problem in problems if problem.id in rows})
     by_id = {entry.id: entry for entry in entries}
     generic = [haystack(text) for text in tables["generic"]]
     causes = [
@@ -101,6 +105,11 @@ def build_knowledge(tables: Mapping[str, Any], entries: Sequence[BadEntry]) -> K
         for row in tables["harmless"]
     ]
     return Knowledge(tuple(causes), tuple(harmless))
+
+
+def _with_words(row: Row, problem: Problem) -> Row:
+    fix = "\n".join(filter(None, (problem.fix, problem.log_advice)))
+    return row._replace(cause=problem.cause, fix=fix, sources=row.sources or problem.sources)
 
 
 def _from_row(row: Row) -> Known:

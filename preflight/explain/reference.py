@@ -10,6 +10,7 @@ from preflight.explain.knowledge import Harmless, Knowledge, Known
 from preflight.matrix.conditions import as_list
 from preflight.matrix.record import BadEntry, Clause
 from preflight.rules.index import all_rules
+from preflight.rules.problem import Problem
 from preflight.rules.registry import Rule
 
 
@@ -56,25 +57,36 @@ def find_section(reference: Reference, typed: str) -> Section:
 
 
 def _rule_section(rule: Rule, rows: list[Known]) -> Section:
-    paragraphs = [inspect.getdoc(rule.check) or rule.title]
-    for known in rows:
-        if known.id in rule.ids:
-            paragraphs += [f"In a log, `{known.id}`: {_prose(known.cause)}", _cause_list(known)]
-    return Section(rule.ids, "\n\n".join(paragraphs))
+    in_logs = {known.id: known for known in rows}
+    paragraphs = []
+    for problem in rule.problems:
+        label = f"`{problem.id}`: " if len(rule.problems) > 1 else ""
+        paragraphs += [label + _prose(problem.cause), _problem_list(problem, in_logs.get(problem.id))]
+    paragraphs.append(inspect.getdoc(rule.check) or "")
+    return Section(rule.ids, "\n\n".join(filter(None, paragraphs)))
+
+
+def _problem_list(problem: Problem, known: Known | None) -> str:
+    sources = dict.fromkeys((*(known.sources if known else ()), *problem.sources))
+    items = {
+        "Fix": _prose(problem.fix).replace("\n", " "),
+        "After a crash": _prose(problem.log_advice),
+        "Sources": ", ".join(sources),
+    }
+    lines = [f"- {label}: {text}" for label, text in items.items() if text]
+    return "\n".join([*(_symptom_lines(known) if known else ()), *lines])
 
 
 def _cause_section(known: Known) -> Section:
-    return Section((known.id,), f"{_prose(known.cause)}\n\n{_cause_list(known)}")
+    lines = [*_symptom_lines(known), f"- Fix: {_prose(known.fix)}", f"- Sources: {', '.join(known.sources)}"]
+    return Section((known.id,), "\n".join([f"{_prose(known.cause)}\n", *lines]))
 
 
-def _cause_list(known: Known) -> str:
-    lines = [
+def _symptom_lines(known: Known) -> list[str]:
+    return [
         *(f"- Symptom: `` {symptom.text} ``" for symptom in known.symptoms),
         *(f"- May end in: `` {symptom.text} ``" for symptom in known.possible),
-        f"- Fix: {_prose(known.fix)}",
-        f"- Sources: {', '.join(known.sources)}",
     ]
-    return "\n".join(lines)
 
 
 def _harmless_section(warning: Harmless) -> Section:

@@ -11,6 +11,7 @@ from preflight.libraries.facts import names_in_any, nearest_requirement, version
 from preflight.machine.code import names
 from preflight.machine.packages import presence
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 from preflight.rules.train_args import SOURCES, choice, has_arguments, library
 
@@ -83,18 +84,35 @@ _REPORTER_PACKAGES = {
 }
 
 
-@rule(
+ARGUMENT_REMOVED = Problem(
     "argument-removed",
+    cause="The installed release doesn't have this argument: it was renamed or removed, or came later.",
+    fix=(
+        "Rename or drop it (evaluation_strategy is now eval_strategy, tokenizer processing_class, max_seq_length "
+        "max_length)."
+    ),
+    log_advice="`preflight check --config FILE` checks every key.",
+)
+ARGUMENT_TOO_NEW = Problem(
     "argument-too-new",
+    cause="Only later releases than the installed one have this argument.",
+    fix="Upgrade the library, or use the argument's older name.",
+)
+
+
+@rule(
+    ARGUMENT_REMOVED,
+    ARGUMENT_TOO_NEW,
     title="This release takes every training argument",
     applies=has_arguments,
     tags=("arguments",),
     stops="training",
 )
 def keys_are_taken(facts: Facts) -> Iterator[Finding | Skip]:
-    """A key of `TrainingArguments`, or under TRL of `SFTConfig` or `DPOConfig`, belongs to another release.
+    """Both are errors, for the keys of `TrainingArguments` and, under TRL, of `SFTConfig` or `DPOConfig`.
 
-    A key that no release ever had is taken for the script's own.
+    A check tells the two apart, while a log shows either as `argument-removed`. A key that no release ever had is
+    assumed to be the script's own.
     """
     machine, job = facts.machine, facts.job
     classes = [("transformers", "arguments"), ("transformers", "seq2seq_arguments")]
@@ -107,7 +125,7 @@ def keys_are_taken(facts: Facts) -> Iterator[Finding | Skip]:
     taken.update((job.trainer == "trl" and names(machine, "trl", "script_arguments")) or ())
 
     for package in dict.fromkeys(package for (package, _), known in fields.items() if known is None):
-        yield Skip("argument-removed", f"the arguments of {library(facts, package)} are unknown")
+        yield ARGUMENT_REMOVED.skip(f"the arguments of {library(facts, package)} are unknown")
     for key in job.train_args:
         owners = [owner for owner in classes if key not in taken and key in names_in_any(*owner)]
         if owners and all(fields[owner] for owner in owners):
@@ -125,49 +143,65 @@ def _foreign_key(facts: Facts, key: str, package: str, topic: str, taken: Collec
             fix = f"Rename {key} to {_RENAMED[key]}."
         elif key in _REPLACED:
             fix = f"Delete {key}; where it was on, use {_REPLACED[key]}."
-        return Finding("argument-removed", "error", message, fix, sources)
+        return ARGUMENT_REMOVED.finding("error", message, fix, sources=sources)
     message = f"{key} is too new for {library(facts, package)}, which refuses it as unknown; it needs {wanted}."
     if _OLDER_NAMES.get(key) in taken:
-        return Finding("argument-too-new", "error", message, f"Rename {key} to {_OLDER_NAMES[key]}.", sources)
-    return Finding("argument-too-new", "error", message, "", sources, (wanted,))
+        return ARGUMENT_TOO_NEW.finding("error", message, f"Rename {key} to {_OLDER_NAMES[key]}.", sources=sources)
+    return ARGUMENT_TOO_NEW.finding("error", message, sources=sources, wants=(wanted,))
 
 
 def _is_later(facts: Facts, package: str, having: Collection[str]) -> bool:
     return any((release(version) or ()) > (facts.machine.release_of(package) or ()) for version in having)
 
 
-@rule(
+ARGUMENT_VALUE_UNKNOWN = Problem(
     "argument-value-unknown",
+    cause="A strategy, a scheduler or report_to has a name that this transformers doesn't know.",
+    fix="Choose one of the names that the error lists.",
+    sources=SOURCES,
+)
+
+
+@rule(
+    ARGUMENT_VALUE_UNKNOWN,
     title="This release knows each strategy and scheduler",
     applies=has_arguments,
     tags=("arguments",),
     stops="training",
 )
 def values_are_known(facts: Facts) -> Iterator[Finding]:
-    """A strategy, a scheduler or a `report_to` has a name that this transformers doesn't."""
+    """This is an error. Where a later release has the name, the fix installs that release."""
     for key, topic in _VALUE_TOPICS.items():
         known = names(facts.machine, "transformers", topic)
         for value in _values(facts, key):
             if known and value not in known and not (key == "report_to" and value in ("all", "none")):
-                yield _unknown_value(facts, "argument-value-unknown", key, topic, value, known)
+                yield _unknown_value(facts, ARGUMENT_VALUE_UNKNOWN, key, topic, value, known)
+
+
+OPTIMIZER_UNKNOWN = Problem(
+    "optimizer-unknown",
+    cause="This transformers has no optimizer of that name. adamw_hf was removed in 4.50.",
+    fix='Use optim="adamw_torch".',
+    sources=SOURCES,
+)
 
 
 @rule(
-    "optimizer-unknown",
+    OPTIMIZER_UNKNOWN,
     title="transformers has the optimizer",
     applies=lambda f: f.job.trains and f.job.trainer != "axolotl" and _is_optimizer_given(f),
     tags=("arguments",),
     stops="training",
 )
 def optimizer_is_known(facts: Facts) -> Iterator[Finding | Skip]:
-    """The optimizer's name was removed from this transformers, is newer than it, or was never one of its names."""
+    """This is an error, whether the name is too old, too new or was never valid."""
     job, known = facts.job, names(facts.machine, "transformers", "optim")
     # The flag forgives spellings that transformers doesn't.
     name = choice(job.train_args.get("optim") or job.optim) if job.origins["optim"].kind != "flag" else job.optim
     if known is None:
-        yield Skip("optimizer-unknown", f"the optimizers of {library(facts, 'transformers')} are unknown")
+        yield OPTIMIZER_UNKNOWN.skip(f"the optimizers of {library(facts, 'transformers')} are unknown")
     elif name not in known:
-        finding = _unknown_value(facts, "optimizer-unknown", "optim", "optim", name, known)
+        finding = _unknown_value(facts, OPTIMIZER_UNKNOWN, "optim", "optim", name, known)
         successor = _OPTIMIZER_SUCCESSORS.get(job.optim, job.optim)
         fix = in_own_words(job, {"optim": successor}) or f"Set optim (--optim) to {successor}."
         yield finding._replace(fix=fix, wants=()) if successor in known else finding
@@ -177,17 +211,17 @@ def _is_optimizer_given(facts: Facts) -> bool:
     return "optim" in facts.job.origins and facts.job.origins["optim"].is_given
 
 
-def _unknown_value(facts: Facts, finding_id: str, key: str, topic: str, value: str, known: Collection[str]) -> Finding:
+def _unknown_value(facts: Facts, problem: Problem, key: str, topic: str, value: str, known: Collection[str]) -> Finding:
     having = versions_with("transformers", topic, value)
     wanted = nearest_requirement("transformers", having, facts.machine.release_of("transformers"))
     message = f"{value[:60]!r} is not a valid {key} in {library(facts, 'transformers')}"
     if wanted and _is_later(facts, "transformers", having):
-        return Finding(finding_id, "error", f"{message}; it needs {wanted}.", "", SOURCES, (wanted,))
+        return problem.finding("error", f"{message}; it needs {wanted}.", wants=(wanted,))
     from difflib import get_close_matches
 
     nearest = get_close_matches(value[:60].lower(), known, n=1) or sorted(known)
     ending = ", which removed it." if wanted else "."
-    return Finding(finding_id, "error", message + ending, f"Set {key} to {' or '.join(nearest)}.", SOURCES)
+    return problem.finding("error", message + ending, f"Set {key} to {' or '.join(nearest)}.")
 
 
 def _values(facts: Facts, key: str) -> list[str]:
@@ -195,9 +229,23 @@ def _values(facts: Facts, key: str) -> list[str]:
     return [choice(value) for value in (given if isinstance(given, list) else [given]) if isinstance(value, str)]
 
 
-@rule(
+OPTIMIZER_PACKAGE_MISSING = Problem(
     "optimizer-package-missing",
+    cause="The optimizer comes from a package that is not installed.",
+    fix='Install the package that the error names, or use optim="adamw_torch".',
+    sources=SOURCES,
+)
+REPORTER_MISSING = Problem(
     "reporter-missing",
+    cause="report_to names a logger that is not installed.",
+    fix='Install it, or set report_to="none".',
+    sources=SOURCES,
+)
+
+
+@rule(
+    OPTIMIZER_PACKAGE_MISSING,
+    REPORTER_MISSING,
     title="The optimizer's and the loggers' packages are installed",
     applies=lambda facts: facts.job.trains and presence(facts.machine, "transformers") is not False,
     blocked_by=("optimizer-unknown",),
@@ -205,13 +253,13 @@ def _values(facts: Facts, key: str) -> list[str]:
     stops="training",
 )
 def packages_are_installed(facts: Facts) -> Iterator[Finding]:
-    """The optimizer, or a logger that `report_to` names, comes from a package that is not installed."""
+    """Both are errors, or warnings in a plan for an assumed GPU."""
     machine, job = facts.machine, facts.job
     severity: Severity = "warning" if machine.gpu_assumed else "error"
     for start, package in _OPTIMIZER_PACKAGES.items():
         if job.optim.startswith(start) and "optimizer" not in job.deepspeed and presence(machine, package) is False:
             message = f"The optimizer {job.optim} needs {package}, which is not installed."
-            yield Finding("optimizer-package-missing", severity, message, "", SOURCES, (package,))
+            yield OPTIMIZER_PACKAGE_MISSING.finding(severity, message, wants=(package,))
     for reporter in _values(facts, "report_to"):
         packages = _REPORTER_PACKAGES.get(reporter)
         if packages and all(presence(machine, package) is False for package in packages):
@@ -219,4 +267,4 @@ def packages_are_installed(facts: Facts) -> Iterator[Finding]:
                 f"report_to names {reporter}, and {packages[0]} is not installed, so the Trainer would refuse to start."
                 ' With report_to "none" it needs no logger.'
             )
-            yield Finding("reporter-missing", severity, message, "", SOURCES, packages[:1])
+            yield REPORTER_MISSING.finding(severity, message, wants=packages[:1])

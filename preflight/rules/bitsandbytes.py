@@ -13,6 +13,7 @@ from preflight.matrix.ranges import in_range
 from preflight.rules.facts import Facts
 from preflight.rules.gpus import has_nvidia_card, is_real_machine
 from preflight.rules.libcudart import bitsandbytes_severity, deciding_copies, searches_for_libcudart
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 from preflight.rules.torch_build import TORCH_CANT_USE_GPU
 
@@ -24,35 +25,48 @@ def _applies(facts: Facts) -> bool:
     return is_real_machine(facts) and has_nvidia_card(facts) and "bitsandbytes" in facts.machine.packages
 
 
-@rule(
+BITSANDBYTES_NO_BINARY = Problem(
     "bitsandbytes-no-binary",
+    cause="bitsandbytes has no binary that loads for this system and CUDA version. Windows has one only from 0.43.",
+    fix="Install a release that has one.",
+    log_advice="`preflight check --quant 4bit` names it.",
+)
+BITSANDBYTES_OVERRIDE = Problem(
     "bitsandbytes-override",
+    cause="BNB_CUDA_VERSION makes bitsandbytes ask for another binary than the one for torch's CUDA.",
+    fix=f"unset {OVERRIDE}",
+)
+
+
+@rule(
+    BITSANDBYTES_NO_BINARY,
+    BITSANDBYTES_OVERRIDE,
     title="bitsandbytes has a binary for this CUDA",
     applies=_applies,
     blocked_by=(*TORCH_CANT_USE_GPU, "libcudart-missing", "libcudart-conflict"),
     tags=("stack",),
 )
 def binary_for_cuda(facts: Facts) -> Iterator[Finding | Skip]:
-    """bitsandbytes ships no binary for this operating system, or none for the CUDA version that it would ask for.
+    """Both are errors where the job is certain to use bitsandbytes, and otherwise warnings.
 
-    Before 0.40.1 that version is libcudart's. Then it is exactly torch's, and from 0.50 the nearest of the same major
-    version. `BNB_CUDA_VERSION` replaces it. The installed files are used where they were seen, else the matrix's
-    table. In a job that doesn't use bitsandbytes this is a warning.
+    Before 0.40.1 it asks for the binary of libcudart's CUDA version. Then it asks for exactly torch's, and from 0.50
+    for the nearest of the same major version. The installed files are used where they were seen, else the matrix's
+    table.
     """
     machine = facts.machine
     shipped, wanted = _shipped(facts), _wanted_cuda(facts)
     override = _override(machine)
     if shipped is None:
-        yield Skip("bitsandbytes-no-binary", f"the matrix doesn't list the binaries of {_library(machine)}")
+        yield BITSANDBYTES_NO_BINARY.skip(f"the matrix doesn't list the binaries of {_library(machine)}")
     elif not shipped:
         system = {"windows": "Windows", "linux": "Linux"}.get(machine.os or "", "this system")
         yield _no_binary(facts, f"has no CUDA binary for {system}", shipped)
     elif override is not None:
         if override not in map(_digits, shipped):
-            unset = f"Remove-Item Env:{OVERRIDE}" if machine.os == "windows" else f"unset {OVERRIDE}"
-            yield _failure(facts, "bitsandbytes-override", f"has no binary for {OVERRIDE}={override!r}", unset)
+            unset = f"Remove-Item Env:{OVERRIDE}" if machine.os == "windows" else BITSANDBYTES_OVERRIDE.fix
+            yield _failure(facts, BITSANDBYTES_OVERRIDE, f"has no binary for {OVERRIDE}={override!r}", unset)
     elif not wanted:
-        yield Skip("bitsandbytes-no-binary", "the CUDA version that bitsandbytes would ask for is unknown")
+        yield BITSANDBYTES_NO_BINARY.skip("the CUDA version that bitsandbytes would ask for is unknown")
     elif not _has_binary(machine.release_of("bitsandbytes"), shipped, wanted):
         whose = "the libcudart that it finds" if searches_for_libcudart(machine) else "torch's build"
         fault = f"has no binary for CUDA {dotted(wanted)}, the version of {whose}"
@@ -63,11 +77,11 @@ def _library(machine: Machine) -> str:
     return f"bitsandbytes {machine.packages['bitsandbytes']}"
 
 
-def _failure(facts: Facts, finding_id: str, fault: str, fix: str) -> Finding:
+def _failure(facts: Facts, problem: Problem, fault: str, fix: str) -> Finding:
     severity = bitsandbytes_severity(facts)
     effect = "Its first GPU call would fail." if severity == "error" else "This matters only if the job uses it."
     sources = tuple(facts.matrix.sources["bitsandbytes_releases"])
-    return Finding(finding_id, severity, f"{_library(facts.machine)} {fault}. {effect}", fix, sources)
+    return problem.finding(severity, f"{_library(facts.machine)} {fault}. {effect}", fix, sources=sources)
 
 
 def _digits(cuda: Release) -> str:
@@ -111,7 +125,7 @@ def _has_binary(version: Release | None, shipped: list[Release], cuda: Release) 
 
 def _no_binary(facts: Facts, fault: str, shipped: list[Release]) -> Finding:
     """It wants the nearest release with a binary for torch's CUDA: a newer one if there is any."""
-    finding = _failure(facts, "bitsandbytes-no-binary", fault, "")
+    finding = _failure(facts, BITSANDBYTES_NO_BINARY, fault, "")
     machine, cuda = facts.machine, facts.setup.torch_cuda
     installed = machine.release_of("bitsandbytes") or ()
     rows = [

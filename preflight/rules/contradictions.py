@@ -7,39 +7,50 @@ from typing import Iterator, Tuple
 from preflight.base.findings import Finding
 from preflight.machine.code import behaves, names
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 from preflight.rules.train_args import SOURCES, Arguments, choice, has_arguments, is_on, number, strategy
 
-Problems = Iterator[Tuple[str, str]]  # what is wrong, and the fix
+Refusals = Iterator[Tuple[str, str]]  # what is wrong, and the fix
 
 _DEFAULT_STEPS = 500
 _RATIO_SCALE = 1_000_000  # transformers compares ratios of the run at this scale
 _OPTIMIZER_NUMBERS = ("learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 _FOLLOW_THE_METRIC = ("reduce_lr_on_plateau", "greedy")
+_CHANGE_ONE = "Change one of those that the error names."
 
 
-def _findings(finding_id: str, problems: Problems) -> Iterator[Finding]:
-    return (Finding(finding_id, "error", message, fix, SOURCES) for message, fix in problems)
+def _findings(problem: Problem, refusals: Refusals) -> Iterator[Finding]:
+    return (problem.finding("error", message, fix) for message, fix in refusals)
+
+
+ARGUMENT_SCHEDULE = Problem(
+    "argument-schedule",
+    cause="The settings for evaluating, saving, logging or warm-up don't go together.",
+    fix=_CHANGE_ONE,
+    log_advice="Evaluating needs an eval_dataset, and load_best_model_at_end a save at an evaluation.",
+    sources=SOURCES,
+)
 
 
 @rule(
-    "argument-schedule",
+    ARGUMENT_SCHEDULE,
     title="Evaluation, saving and logging agree",
     applies=has_arguments,
     tags=("arguments",),
     stops="training",
 )
 def schedules_agree(facts: Facts) -> Iterator[Finding]:
-    """The steps or strategies of evaluation, saving, logging and warm-up are ones that transformers refuses.
+    """This is an error. A key that the config leaves out has transformers' default.
 
-    `load_best_model_at_end` needs a save at an evaluation: the same strategy for both, and `save_steps` a multiple of
-    `eval_steps`. A key that the config leaves out has transformers' default.
+    With `load_best_model_at_end`, saving and evaluation must have the same strategy, and `save_steps` must be a
+    multiple of `eval_steps`.
     """
-    yield from _findings("argument-schedule", _steps(facts))
-    yield from _findings("argument-schedule", _best_model(facts))
+    yield from _findings(ARGUMENT_SCHEDULE, _steps(facts))
+    yield from _findings(ARGUMENT_SCHEDULE, _best_model(facts))
 
 
-def _steps(facts: Facts) -> Problems:
+def _steps(facts: Facts) -> Refusals:
     given = facts.job.train_args
     if number(given, "logging_steps", _DEFAULT_STEPS) == 0:
         if strategy(given, "logging") == "steps":
@@ -59,7 +70,7 @@ def _steps(facts: Facts) -> Problems:
         yield f"lr_scheduler_type {scheduler} needs evaluation, which is off.", f'Set {_eval_key(facts)} to "steps".'
 
 
-def _best_model(facts: Facts) -> Problems:
+def _best_model(facts: Facts) -> Refusals:
     given = facts.job.train_args
     evaluates, saves = strategy(given, "eval"), strategy(given, "save")
     if not is_on(given, "load_best_model_at_end"):
@@ -99,53 +110,66 @@ def _eval_key(facts: Facts) -> str:
     return "evaluation_strategy" if fields and "eval_strategy" not in fields else "eval_strategy"
 
 
-@rule(
+ARGUMENT_CONFLICT = Problem(
     "argument-conflict",
+    cause="Two training arguments exclude each other, or one needs another.",
+    fix=_CHANGE_ONE,
+    sources=SOURCES,
+)
+
+
+@rule(
+    ARGUMENT_CONFLICT,
     title="No two training arguments conflict",
     applies=has_arguments,
     tags=("arguments",),
     stops="training",
 )
 def arguments_agree(facts: Facts) -> Iterator[Finding]:
-    """Two arguments that transformers or torch refuse together.
+    """This is an error, for the pairs that transformers or torch refuse.
 
     Among them: fp16 with bf16; prefetching or persistent workers without workers; FSDP with DeepSpeed; FSDP's own
     checkpointing with the Trainer's; `save_only_model` or `auto_find_batch_size` with a sharded model; GaLore or APOLLO
     without targets, or layer-wise with accumulation or several GPUs.
     """
     given = facts.job.train_args
-    for problems in (_precision(given), _workers(given), _fsdp(facts), _sharded(facts), _low_rank_optimizer(facts)):
-        yield from _findings("argument-conflict", problems)
+    for refusals in (_precision(given), _workers(given), _fsdp(facts), _sharded(facts), _low_rank_optimizer(facts)):
+        yield from _findings(ARGUMENT_CONFLICT, refusals)
+
+
+ARGUMENT_IS_TEXT = Problem(
+    "argument-is-text",
+    cause="The optimizer got a number as text. YAML reads 1e-4 as text, since it has no decimal point.",
+    fix="Write the learning rate as 0.0001 or 1.0e-4, without quotes.",
+    sources=SOURCES,
+)
 
 
 @rule(
-    "argument-is-text",
+    ARGUMENT_IS_TEXT,
     title="The optimizer's numbers are numbers",
     applies=has_arguments,
     tags=("arguments",),
     stops="training",
 )
 def numbers_are_numbers(facts: Facts) -> Iterator[Finding]:
-    """A config gives one of the optimizer's numbers in quotes. transformers passes it on as text, and torch refuses it.
-
-    It is a warning, since a script may convert it first.
-    """
+    """This is a warning, since a script may convert the value before torch refuses it."""
     given = facts.job.train_args
     for key in _OPTIMIZER_NUMBERS:
         if isinstance(given.get(key), str) and (value := number(given, key, 0)):
             message = f"{key} is text, not a number. Unless the script converts it, making the optimizer would fail."
             plain = f"{value:.20f}".rstrip("0") if "e" in str(value) else value  # YAML reads 1e-05 as text too
-            yield Finding("argument-is-text", "warning", message, f"Write it as {plain}, without quotes.", SOURCES)
+            yield ARGUMENT_IS_TEXT.finding("warning", message, f"Write it as {plain}, without quotes.")
 
 
-def _precision(given: Arguments) -> Problems:
+def _precision(given: Arguments) -> Refusals:
     for fp16, bf16 in (("fp16", "bf16"), ("fp16_full_eval", "bf16_full_eval")):
         if is_on(given, fp16) and is_on(given, bf16):
             message = f"{fp16} and {bf16} are both on, and transformers takes at most one."
             yield message, f"Turn {fp16} off, or {bf16} on a card older than Ampere."
 
 
-def _workers(given: Arguments) -> Problems:
+def _workers(given: Arguments) -> Refusals:
     if number(given, "dataloader_num_workers", 0) == 0:
         needing = ["dataloader_prefetch_factor"] if given.get("dataloader_prefetch_factor") is not None else []
         needing += ["dataloader_persistent_workers"] if is_on(given, "dataloader_persistent_workers") else []
@@ -157,7 +181,7 @@ def _workers(given: Arguments) -> Problems:
             )
 
 
-def _fsdp(facts: Facts) -> Problems:
+def _fsdp(facts: Facts) -> Refusals:
     job, given = facts.job, facts.job.train_args
     if not given.get("fsdp"):
         return
@@ -184,7 +208,7 @@ def _fsdp_config(given: Arguments) -> Arguments:
     return config if isinstance(config, dict) else {}
 
 
-def _sharded(facts: Facts) -> Problems:
+def _sharded(facts: Facts) -> Refusals:
     machine, job, given = facts.machine, facts.job, facts.job.train_args
     uses_deepspeed = bool(job.deepspeed) or job.strategy in ("zero1", "zero2", "zero3")
     is_only_best = is_on(given, "save_only_model") and is_on(given, "load_best_model_at_end")
@@ -197,7 +221,7 @@ def _sharded(facts: Facts) -> Problems:
         yield "auto_find_batch_size isn't supported with DeepSpeed ZeRO-3.", "Turn auto_find_batch_size off."
 
 
-def _low_rank_optimizer(facts: Facts) -> Problems:
+def _low_rank_optimizer(facts: Facts) -> Refusals:
     job = facts.job
     if not job.trains or not job.optim.startswith(("galore_", "apollo_")) or "optimizer" in job.deepspeed:
         return

@@ -10,21 +10,32 @@ from preflight.machine.packages import build_in_version
 from preflight.matrix.platform import major_minor
 from preflight.matrix.ranges import in_range
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 _NVJITLINK = ("https://github.com/pytorch/pytorch/issues/111469", "https://github.com/pytorch/pytorch/issues/140797")
 _TORCHVISION = ("https://github.com/pytorch/vision/blob/main/torchvision/extension.py",)
 
 
-@rule(
+NVJITLINK_SHADOWED = Problem(
     "nvjitlink-shadowed",
+    cause=(
+        "LD_LIBRARY_PATH holds a CUDA toolkit older than torch's, whose libnvJitLink is loaded in place of torch's own."
+    ),
+    fix="unset LD_LIBRARY_PATH",
+    sources=_NVJITLINK,
+)
+
+
+@rule(
+    NVJITLINK_SHADOWED,
     title="No older toolkit hides torch's libnvJitLink",
     applies=lambda facts: in_range(facts.setup.torch_cuda, "==12.*") and facts.machine.libcudart is not None,
 )
 def own_nvjitlink(facts: Facts) -> Iterator[Finding]:
-    """`LD_LIBRARY_PATH` leads to an older CUDA 12 toolkit, whose libnvJitLink lacks symbols that cuSPARSE needs.
+    """This is an error for torch 2.5 on CUDA 12, which fails to import when cuSPARSE misses a symbol.
 
-    torch 2.5 then fails to import. It is a warning for 2.1 to 2.4, where that was reported for some builds only.
+    It is a warning for 2.1 to 2.4, where that was reported for some builds only.
     """
     machine, cuda = facts.machine, facts.setup.torch_cuda or ()
     on_path = (copy for copy in machine.libcudart or () if copy.found_via == "LD_LIBRARY_PATH")
@@ -36,19 +47,27 @@ def own_nvjitlink(facts: Facts) -> Iterator[Finding]:
             f"LD_LIBRARY_PATH leads to CUDA {first.version} ({first.path}), whose libnvJitLink hides that of torch's "
             f"CUDA {dotted(cuda)}: importing torch {'would' if is_certain else 'may'} fail on an undefined symbol."
         )
-        yield Finding("nvjitlink-shadowed", severity, message, "unset LD_LIBRARY_PATH", _NVJITLINK)
+        yield NVJITLINK_SHADOWED.finding(severity, message)
+
+
+TORCHVISION_OTHER_BUILD = Problem(
+    "torchvision-other-build",
+    cause="torch and torchvision come from different CUDA builds.",
+    fix="Install torchvision from the same index as torch.",
+    sources=_TORCHVISION,
+)
 
 
 @rule(
-    "torchvision-other-build",
+    TORCHVISION_OTHER_BUILD,
     title="torchvision is built for torch's CUDA",
     applies=lambda facts: facts.setup.torch_cuda is not None and "+" in facts.machine.packages.get("torchvision", ""),
     tags=("stack",),
 )
 def torchvision_matches(facts: Facts) -> Iterator[Finding]:
-    """torchvision is built for another major version of CUDA than torch, and refuses to be imported.
+    """This is an error from transformers 4.46, which imports torchvision wherever it is installed.
 
-    transformers imports it wherever it is installed from 4.46. With an older one this is a warning.
+    With an older one it is a warning. Only the major versions of CUDA are compared.
     """
     machine, cuda = facts.machine, facts.setup.torch_cuda
     version = machine.packages["torchvision"]
@@ -57,4 +76,4 @@ def torchvision_matches(facts: Facts) -> Iterator[Finding]:
         severity: Severity = "error" if in_range(machine.release_of("transformers"), ">=4.46") else "warning"
         message = f"torchvision {version} and torch's CUDA {dotted(cuda)} differ, so importing torchvision would fail."
         wanted = f"torchvision=={version.partition('+')[0]}+cu{cuda[0]}{cuda[1]}"
-        yield Finding("torchvision-other-build", severity, message, "", _TORCHVISION, (wanted,))
+        yield TORCHVISION_OTHER_BUILD.finding(severity, message, wants=(wanted,))

@@ -8,6 +8,7 @@ from preflight.base.findings import Finding, Severity, Skip
 from preflight.matrix.derived import learned_positions
 from preflight.rules.data import data_of, has_rows, places_of, share_of_rows
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 if TYPE_CHECKING:
@@ -26,19 +27,29 @@ def _is_tokenized(facts: Facts) -> bool:
     return has_rows(facts) and facts.data is not None and facts.data.tokenized
 
 
-@rule("data-ids-outside-embedding", title="Every token id is in the embedding", applies=_is_tokenized, stops="training")
-def token_ids(facts: Facts) -> Iterator[Finding | Skip]:
-    """A token id, or a label other than -100, is negative or past the embedding's last row.
+DATA_IDS_OUTSIDE_EMBEDDING = Problem(
+    "data-ids-outside-embedding",
+    cause=(
+        "A token id, or a label other than -100, is negative or past the embedding's last row. The usual cause is a "
+        "`datasets` cache written with another model's tokenizer."
+    ),
+    fix="Tokenize again with this model's tokenizer, with --overwrite_cache or load_from_cache_file=False.",
+    sources=ID_SOURCES,
+)
 
-    On a GPU this shows as a device-side assert, often at a later line. The usual cause is a `datasets` cache written
-    with another model's tokenizer. It is a warning where the script resizes the embedding and may add enough tokens,
-    or where only some of a folder's caches have such ids.
+
+@rule(DATA_IDS_OUTSIDE_EMBEDDING, title="Every token id is in the embedding", applies=_is_tokenized, stops="training")
+def token_ids(facts: Facts) -> Iterator[Finding | Skip]:
+    """This is an error, which a GPU shows as a device-side assert, often at a later line.
+
+    It is a warning where the script resizes the embedding and may add enough tokens, or where only some of a folder's
+    caches have such ids.
     """
     data = data_of(facts)
     fault = data.faults.get("outside")
     if fault is None:
         if data.embedding_rows is None:
-            yield Skip("data-ids-outside-embedding", "the size of the embedding is unknown")
+            yield DATA_IDS_OUTSIDE_EMBEDDING.skip("the size of the embedding is unknown")
         return
     rows, highest = data.embedding_rows or 0, data.highest_id or 0
     tokenizer = facts.model.tokenizer if facts.model else None
@@ -60,14 +71,14 @@ def token_ids(facts: Facts) -> Iterator[Finding | Skip]:
         fix = "Call model.resize_token_embeddings(len(tokenizer)) before training."
     else:
         sentences.append(_stale_cache(facts))
-        fix = "Tokenize again with this model's tokenizer, with --overwrite_cache or load_from_cache_file=False."
+        fix = DATA_IDS_OUTSIDE_EMBEDDING.fix
     if resizes and highest < max(rows, tokenizer_size) + _MOST_ADDED_TOKENS:
         severity = "warning"
         sentences[1:] = [f"The script resizes the embedding, which is enough only if it reaches {highest + 1:,} rows."]
     elif data.stale_caches < data.caches:
         severity = "warning"
         sentences.append(f"This holds for {data.stale_caches} of {data.caches} caches, and the job may use another.")
-    yield Finding("data-ids-outside-embedding", severity, " ".join(sentences), fix, ID_SOURCES)
+    yield DATA_IDS_OUTSIDE_EMBEDDING.finding(severity, " ".join(sentences), fix)
 
 
 def _first(fault: Fault) -> str:
@@ -82,18 +93,32 @@ def _stale_cache(facts: Facts) -> str:
     return f"{cause}."
 
 
-@rule(
+DATA_LABELS_MASKED = Problem(
     "data-labels-masked",
+    cause="Every label of a row is -100.",
+    fix="Check that the response marker is found, and that truncation leaves some of the answer.",
+    sources=MASK_SOURCES,
+)
+DATA_LABELS_LENGTH = Problem(
     "data-labels-length",
+    cause="A row or a batch has more or fewer labels than token ids.",
+    fix="Give each id one label, with -100 for the prompt. The model shifts them itself.",
+    log_advice="Pad and truncate the labels with the ids.",
+    sources=MASK_SOURCES,
+)
+
+
+@rule(
+    DATA_LABELS_MASKED,
+    DATA_LABELS_LENGTH,
     title="The labels match the token ids",
     applies=lambda facts: _is_tokenized(facts) and facts.job.trains,
     stops="training",
 )
 def labels(facts: Facts) -> Iterator[Finding | Skip]:
-    """Every label of a row is -100, or a row has more or fewer labels than ids.
+    """`data-labels-masked` is an error when all rows are masked, since nothing is learned, and otherwise a warning.
 
-    Masked rows are an error when all rows are, since nothing is learned. Unequal lengths are an error for a
-    decoder-only model, and normal for an encoder-decoder.
+    `data-labels-length` is an error for a decoder-only model. Unequal lengths are normal for an encoder-decoder.
     """
     data = data_of(facts)
     if fault := data.faults.get("masked"):
@@ -103,42 +128,47 @@ def labels(facts: Facts) -> Iterator[Finding | Skip]:
             f"Every label is -100 in {share_of_rows(fault, data)}, at {places_of(fault)}. "
             f"{effect}, and a batch of such rows has a loss of zero or NaN."
         )
-        fix = "Check that the response marker is found, and that truncation leaves some of the answer."
-        yield Finding("data-labels-masked", "error" if is_all else "warning", message, fix, MASK_SOURCES)
+        yield DATA_LABELS_MASKED.finding("error" if is_all else "warning", message)
     fault, shape = data.faults.get("unequal"), facts.model.shape if facts.model else None
     if fault and shape is None:
-        yield Skip("data-labels-length", "ids and labels differ in length, which suits only an encoder-decoder model")
+        yield DATA_LABELS_LENGTH.skip("ids and labels differ in length, which suits only an encoder-decoder model")
     elif fault and shape and not shape.encoder_layers:
         message = (
             f"Ids and labels differ in length in {share_of_rows(fault, data)}, {_first(fault)}. "
             "The loss would fail on their shapes, or score the wrong tokens."
         )
-        fix = "Give each id one label, with -100 for the prompt. The model shifts them itself."
-        yield Finding("data-labels-length", "error", message, fix, MASK_SOURCES)
+        yield DATA_LABELS_LENGTH.finding("error", message)
+
+
+DATA_PAST_POSITIONS = Problem(
+    "data-past-positions",
+    cause="A tokenized row is longer than the model's learned position table, although the job's cut-off is not.",
+    fix="Truncate the rows when you tokenize them.",
+    sources=POSITION_SOURCES,
+)
 
 
 @rule(
-    "data-past-positions",
+    DATA_PAST_POSITIONS,
     title="The rows' lengths suit the model",
     applies=lambda facts: has_rows(facts) and facts.model is not None,
     stops="training",
 )
 def row_lengths(facts: Facts) -> Iterator[Finding | Skip]:
-    """A tokenized row is longer than the model's learned position table, although the job's cut-off is not.
+    """This is a warning, for a plain Trainer, which doesn't truncate what is already tokenized.
 
-    A plain Trainer doesn't truncate what is already tokenized. With no cut-off, the longest row becomes the job's
-    length, and `sequence-past-positions` reports it.
+    With no cut-off, the longest row becomes the job's length, and `sequence-past-positions` reports it.
     """
     data, job, positions = data_of(facts), facts.job, learned_positions(facts.setup)
     if data.longest is None:
-        yield Skip("data-past-positions", f"tokens were not counted: {_why_no_lengths(data)}")
+        yield DATA_PAST_POSITIONS.skip(f"tokens were not counted: {_why_no_lengths(data)}")
     elif data.tokenized and job.trainer == "transformers" and positions and job.seq_len <= positions < data.longest:
         message = (
             f"{data.name} has {data.longest:,} tokens at {data.longest_place}, and the model has {positions:,} "
             "positions. Trainer doesn't truncate tokenized rows, so it would index past the table's end."
         )
         fix = f"Tokenize again with truncation=True and max_length={job.seq_len}."
-        yield Finding("data-past-positions", "warning", message, fix, POSITION_SOURCES)
+        yield DATA_PAST_POSITIONS.finding("warning", message, fix)
 
 
 def _why_no_lengths(data: Data) -> str:

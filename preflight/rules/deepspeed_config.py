@@ -12,6 +12,7 @@ from preflight.machine.code import behaves
 from preflight.matrix.ranges import in_range
 from preflight.rules.deepspeed_match import mismatches, value_at
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 from preflight.rules.train_args import is_on, library
 
@@ -41,12 +42,20 @@ def _shown(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else json.dumps(value, default=str)[:40]
 
 
-@rule("deepspeed-mismatch", title="DeepSpeed's config agrees with the Trainer", applies=_has_config, stops="training")
-def values_match(facts: Facts) -> Iterator[Finding]:
-    """A batch size, accumulation, clipping, precision, optimizer or scheduler value differs from the Trainer's.
+DEEPSPEED_MISMATCH = Problem(
+    "deepspeed-mismatch",
+    cause="A value in the DeepSpeed config differs from the Trainer's. A number in quotes differs too.",
+    fix='In the DeepSpeed config, set those values to "auto".',
+    sources=SOURCES,
+)
 
-    A number in quotes differs from every number. `train_batch_size` must be the batch per GPU times the accumulation
-    times the GPUs. It is a warning where the Trainer's value is only a default.
+
+@rule(DEEPSPEED_MISMATCH, title="DeepSpeed's config agrees with the Trainer", applies=_has_config, stops="training")
+def values_match(facts: Facts) -> Iterator[Finding]:
+    """This is an error, or a warning where the Trainer's value is only a default.
+
+    The batch size, accumulation, clipping, precision, optimizer and scheduler are compared. `train_batch_size` must be
+    the batch per GPU times the accumulation times the GPUs.
     """
     pairs = list(mismatches(facts))
     certain = [pair for pair in pairs if pair.is_given]
@@ -61,24 +70,32 @@ def values_match(facts: Facts) -> Iterator[Finding]:
     if told:
         message = f"The Trainer refuses a DeepSpeed config that mismatches its arguments: {'; '.join(told)}."
         fix = f'In the DeepSpeed config, set {", ".join(pair.key for pair in certain or pairs)} to "auto".'
-        yield Finding("deepspeed-mismatch", "error" if certain else "warning", message, fix, SOURCES)
+        yield DEEPSPEED_MISMATCH.finding("error" if certain else "warning", message, fix)
+
+
+DEEPSPEED_AUTO_UNFILLED = Problem(
+    "deepspeed-auto-unfilled",
+    cause='A key of the DeepSpeed config is "auto", and nothing fills it in.',
+    fix="Give a value, or delete the key.",
+    sources=SOURCES,
+)
 
 
 @rule(
-    "deepspeed-auto-unfilled",
+    DEEPSPEED_AUTO_UNFILLED,
     title='Each "auto" in DeepSpeed\'s config gets a value',
     applies=_has_config,
     stops="training",
 )
 def autos_are_filled(facts: Facts) -> Iterator[Finding]:
-    """A key is "auto", and neither the Trainer nor accelerate fills it with a value that DeepSpeed takes."""
+    """This is an error, also where the Trainer fills in a value that DeepSpeed refuses."""
     machine, job, shape = facts.machine, facts.job, facts.model and facts.model.shape
     filled = _FILLED.split() + ([] if behaves(machine, "fills-amp") is False else ["amp.enabled", "amp.opt_level"])
     unfilled = [key for key in _auto_keys(job.deepspeed) if key not in filled]
     if unfilled:
         keys = ", ".join(key[:80] for key in unfilled[:MOST_NAMED])
         message = f'The DeepSpeed config has "auto" for {keys}, which the Trainer does not fill in.'
-        yield Finding("deepspeed-auto-unfilled", "error", message, "Give a value, or delete the key.", SOURCES)
+        yield DEEPSPEED_AUTO_UNFILLED.finding("error", message)
 
     # From 0.15, DeepSpeed reads its config with pydantic 2, which refuses a fraction for a count.
     is_fraction = behaves(machine, "fills-whole-prefetch-size") is False and value_at(job.deepspeed, _PREFETCH) == AUTO
@@ -89,7 +106,7 @@ def autos_are_filled(facts: Facts) -> Iterator[Finding]:
             f" {library(facts, 'deepspeed')} takes only a whole number."
         )
         fix = f"In the DeepSpeed config, set stage3_prefetch_bucket_size to {int(size)}."
-        yield Finding("deepspeed-auto-unfilled", "error", message, fix, SOURCES)
+        yield DEEPSPEED_AUTO_UNFILLED.finding("error", message, fix)
 
 
 def _auto_keys(config: Mapping[str, Any]) -> Iterator[str]:
@@ -102,17 +119,28 @@ def _auto_keys(config: Mapping[str, Any]) -> Iterator[str]:
                 yield prefix + key
 
 
-@rule(
+DEEPSPEED_CONFIG_REFUSED = Problem(
     "deepspeed-config-refused",
+    cause=(
+        "The DeepSpeed config lacks a section, or has one that conflicts with another or with the script's own "
+        "optimizer or scheduler."
+    ),
+    fix="Define both the optimizer and the scheduler in the DeepSpeed config, or neither.",
+    sources=SOURCES,
+)
+
+
+@rule(
+    DEEPSPEED_CONFIG_REFUSED,
     title="The sections of DeepSpeed's config go together",
     applies=_has_config,
     stops="training",
 )
 def sections_agree(facts: Facts) -> Iterator[Finding]:
-    """The config lacks a section that another needs, or has two that exclude each other.
+    """This is an error, except for a missing section in a job that shows no Trainer, which is a warning.
 
-    A script that starts DeepSpeed itself needs fewer sections. So a missing one is a warning unless something shows a
-    Trainer: its arguments, `--trainer`, or an "auto".
+    A script that starts DeepSpeed itself needs fewer sections. A Trainer shows in its arguments, `--trainer`, or an
+    "auto".
     """
     machine, job, config = facts.machine, facts.job, facts.job.deepspeed
     has_trainer = job.train_args or not job.is_assumed("trainer") or any(_auto_keys(config))
@@ -129,11 +157,11 @@ def sections_agree(facts: Facts) -> Iterator[Finding]:
     if job.trains and is_doubled and behaves(machine, "refuses-adafactor-with-optimizer"):
         problems.append(("has an optimizer, and adafactor is on too", "Delete one of them."))
     for problem, fix in problems:
-        yield Finding("deepspeed-config-refused", "error", f"The DeepSpeed config {problem}.", fix, SOURCES)
+        yield DEEPSPEED_CONFIG_REFUSED.finding("error", f"The DeepSpeed config {problem}.", fix)
 
     if "zero_optimization" not in config and behaves(machine, "starts-deepspeed-itself") is False:
         message = "The DeepSpeed config has no zero_optimization section, which the Trainer needs."
-        yield Finding("deepspeed-config-refused", if_missing, message, 'Add one, with "stage": 0 for no ZeRO.', SOURCES)
+        yield DEEPSPEED_CONFIG_REFUSED.finding(if_missing, message, 'Add one, with "stage": 0 for no ZeRO.')
     lone_optimizer = "refuses-optimizer-without-scheduler"
     if job.trains and "optimizer" in config and "scheduler" not in config and behaves(machine, lone_optimizer):
         suitable = set(versions("transformers")) - versions_with("transformers", "behaviours", lone_optimizer)
@@ -143,20 +171,28 @@ def sections_agree(facts: Facts) -> Iterator[Finding]:
             f" {library(facts, 'transformers')} refuses; {wanted} takes it."
         )
         fix = "Delete the optimizer section, or add a scheduler section."
-        yield Finding("deepspeed-config-refused", if_missing, message, fix, SOURCES)
+        yield DEEPSPEED_CONFIG_REFUSED.finding(if_missing, message, fix)
+
+
+DEEPSPEED_OFFLOAD_OPTIMIZER = Problem(
+    "deepspeed-offload-optimizer",
+    cause="The optimizer's state is offloaded, and the optimizer is not DeepSpeed's own.",
+    fix='Add an optimizer section to the DeepSpeed config, or "zero_force_ds_cpu_optimizer": false.',
+    sources=SOURCES,
+)
 
 
 @rule(
-    "deepspeed-offload-optimizer",
+    DEEPSPEED_OFFLOAD_OPTIMIZER,
     title="ZeRO-Offload can use the optimizer",
     applies=lambda facts: _has_config(facts) and facts.job.trains and facts.job.offload != "none",
     stops="training",
 )
 def offload_takes_optimizer(facts: Facts) -> Iterator[Finding]:
-    """The optimizer's state is offloaded, and the optimizer is the Trainer's and not DeepSpeed's.
+    """This is an error up to transformers 4.29, where DeepSpeed refuses the Trainer's optimizer.
 
-    Up to transformers 4.29, DeepSpeed refuses it. Since then accelerate swaps in DeepSpeed's CPU Adam, which is a
-    warning where another optimizer than AdamW was asked for.
+    Since then accelerate swaps in DeepSpeed's CPU Adam, which is a warning where another optimizer than AdamW was asked
+    for.
     """
     machine, job, config = facts.machine, facts.job, facts.job.deepspeed
     is_offloaded = value_at(config, "zero_optimization.offload_optimizer.device") in ("cpu", "nvme")
@@ -171,5 +207,4 @@ def offload_takes_optimizer(facts: Facts) -> Iterator[Finding]:
         message = f"With ZeRO-Offload, accelerate may replace {job.optim} with DeepSpeed's own optimizer for the CPU."
     else:
         return
-    fix = 'Add an optimizer section to the DeepSpeed config, or "zero_force_ds_cpu_optimizer": false.'
-    yield Finding("deepspeed-offload-optimizer", severity, message, fix, SOURCES)
+    yield DEEPSPEED_OFFLOAD_OPTIMIZER.finding(severity, message)

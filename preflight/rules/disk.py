@@ -9,6 +9,7 @@ from preflight.machine.record import Disks
 from preflight.model.architecture.layout import count_params
 from preflight.rules.facts import Facts
 from preflight.rules.model_files import is_offline
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 _MIB = 2**20
@@ -17,6 +18,7 @@ _CHECKPOINT_SOURCES = (
     "https://github.com/hiyouga/LlamaFactory/issues/5155",
     "https://github.com/huggingface/transformers/issues/24766",
 )
+_USE_LARGER_VOLUME = "Put output_dir on a larger volume"
 _NOT_PROBED = "the free space on that volume is unknown"
 
 
@@ -33,21 +35,28 @@ def _downloads(facts: Facts) -> bool:
     return model.found_in == "hub" or not is_complete
 
 
-@rule("download-space", title="The download fits on the hub cache's volume", applies=_downloads)
-def download_space(facts: Facts) -> Iterator[Finding | Skip]:
-    """The weights that aren't cached yet are larger than the free space on the hub cache's volume.
+DOWNLOAD_SPACE = Problem(
+    "download-space",
+    cause="The weights that aren't cached yet are larger than the free space on the hub cache's volume.",
+    fix="Set HF_HUB_CACHE to a folder on a larger volume, or free some space.",
+    sources=_DOWNLOAD_SOURCES,
+)
 
-    It is a warning where the model was given by a short name, which may stand for a copy that you have elsewhere,
-    and for a script, which may pass a `cache_dir` of its own.
+
+@rule(DOWNLOAD_SPACE, title="The download fits on the hub cache's volume", applies=_downloads)
+def download_space(facts: Facts) -> Iterator[Finding | Skip]:
+    """This is an error where the download is certain to go there.
+
+    It is a warning where the model was given by a short name, which may stand for a copy that you have elsewhere, and
+    for a script, which may pass a `cache_dir` of its own.
     """
     free, need = (facts.machine.disks or Disks()).download_free_mib, _download(facts)
     if free is None or need is None:
-        yield Skip("download-space", _NOT_PROBED if free is None else "the size of the download is unknown")
+        yield DOWNLOAD_SPACE.skip(_NOT_PROBED if free is None else "the size of the download is unknown")
     elif need.likely_mib > free:
         severity: Severity = "error" if need.least_mib > free else "warning"
         message = f"The download takes {_size(need.likely_mib)}, and the hub cache's volume has {_size(free)} free."
-        fix = "Set HF_HUB_CACHE to a folder on a larger volume, or free some space."
-        yield Finding("download-space", severity, message, fix, _DOWNLOAD_SOURCES)
+        yield DOWNLOAD_SPACE.finding(severity, message)
 
 
 def _saves(facts: Facts) -> bool:
@@ -56,34 +65,43 @@ def _saves(facts: Facts) -> bool:
     return facts.model is not None and facts.job.trains and (bool(facts.job.output_dir) or was_probed)
 
 
-@rule(
+CHECKPOINT_SPACE = Problem(
     "checkpoint-space",
+    cause=(
+        "The checkpoints, with the download if it shares their volume, are larger than the free space under output_dir."
+    ),
+    fix=f"{_USE_LARGER_VOLUME}.",
+    sources=_CHECKPOINT_SOURCES,
+)
+
+
+@rule(
+    CHECKPOINT_SPACE,
     title="The checkpoints fit on the output folder's volume",
     applies=_saves,
     stops="training",
 )
 def checkpoint_space(facts: Facts) -> Iterator[Finding | Skip]:
-    """The checkpoints, with the download if it shares their volume, are larger than the free space under `output_dir`.
+    """This is an error only where even what is certain to be written doesn't fit, and otherwise a warning.
 
     A checkpoint holds the trained weights and the optimizer's state. The Trainer writes a new one before it deletes an
-    old one, so it needs room for one more than `save_total_limit`. It is an error only where even what is certain to be
-    written doesn't fit.
+    old one, so it needs room for one more than `save_total_limit`.
     """
     from preflight.memory.checkpoints import saves_of
 
     assert facts.model is not None
     disks = facts.machine.disks or Disks()
     if disks.output_free_mib is None:
-        yield Skip("checkpoint-space", _NOT_PROBED)
+        yield CHECKPOINT_SPACE.skip(_NOT_PROBED)
         return
     saves = saves_of(facts.machine, facts.model, facts.job)
     if saves is None:
-        yield Skip("checkpoint-space", "the model's layers are unknown")
+        yield CHECKPOINT_SPACE.skip("the model's layers are unknown")
         return
     free = disks.output_free_mib
     download = (disks.same_volume and _downloads(facts) and _download(facts)) or Need()
     if download.least_mib > free:
-        yield Skip("checkpoint-space", "can't be judged because of download-space")
+        yield CHECKPOINT_SPACE.skip("can't be judged because of download-space")
         return
     reused = disks.old_checkpoints_mib
     if saves.at_once * saves.each_mib + download.likely_mib <= free + (reused if saves.rotates else 0):
@@ -93,12 +111,12 @@ def checkpoint_space(facts: Facts) -> Iterator[Finding | Skip]:
     kept = several if saves.at_once > 1 else ""
     beside = f", beside a download of {_size(download.likely_mib)}" if download.likely_mib else ""
     message = f"Each save takes {_size(saves.each_mib)}{kept}{beside}; output_dir's volume has {_size(free)} free."
-    fix = "Put output_dir on a larger volume"
+    fix = _USE_LARGER_VOLUME
     if saves.at_once > 2 and 2 * saves.each_mib + download.likely_mib <= free:
         fix = "Set save_total_limit to 1, or put output_dir on a larger volume"
     elif saves.has_state:
         fix += ", or save less with save_only_model (the run can't then be resumed)"
-    yield Finding("checkpoint-space", severity, message, f"{fix}.", _CHECKPOINT_SOURCES)
+    yield CHECKPOINT_SPACE.finding(severity, message, f"{fix}.")
 
 
 def _download(facts: Facts) -> Need | None:

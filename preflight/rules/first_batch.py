@@ -7,6 +7,7 @@ from typing import Iterator
 from preflight.base.findings import Finding, Severity
 from preflight.job.live import Collation
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 SOURCES = ("transformers 5.17.0, data/data_collator.py",)
@@ -26,40 +27,64 @@ def _has_columns(facts: Facts) -> bool:
     return bool(collation_of(facts).columns)
 
 
-@rule(
+DATASET_EMPTY = Problem(
     "dataset-empty",
+    cause=(
+        "Nothing of the dataset reaches the model: every row was filtered out, or every column was dropped as unused."
+    ),
+    fix="Tokenize it with dataset.map, or use TRL's SFTTrainer, which takes text.",
+    log_advice="Check len(dataset) too. With your own collator, set remove_unused_columns=False.",
+    sources=SOURCES,
+)
+
+
+@rule(
+    DATASET_EMPTY,
     title="The dataset has rows with token ids",
     applies=lambda facts: _has_columns(facts) or bool(facts.live and facts.live.has_no_rows),
     stops="training",
 )
 def has_inputs(facts: Facts) -> Iterator[Finding]:
-    """The Trainer's dataset has no rows, or was never tokenized. Only the hook sees this."""
+    """This is an error. Before the crash, only the hook sees it."""
     collation = collation_of(facts)
     if facts.live and facts.live.has_no_rows:
         fix = "Check the filter or the split that made it."
-        yield Finding("dataset-empty", "error", "train_dataset has no rows.", fix, SOURCES)
+        yield DATASET_EMPTY.finding("error", "train_dataset has no rows.", fix)
     elif _INPUTS.isdisjoint(collation.columns):
         columns = ", ".join(collation.columns[:_MOST_COLUMNS_SHOWN])
         message = f"train_dataset has no input_ids, and {collation.collator} doesn't tokenize. It has {columns}."
-        fix = "Tokenize it with dataset.map, or use TRL's SFTTrainer, which takes text."
-        yield Finding("dataset-empty", "error", message, fix, SOURCES)
+        yield DATASET_EMPTY.finding("error", message)
 
 
-@rule(
-    "no-labels", title="The batches have labels", applies=_has_columns, blocked_by=("dataset-empty",), stops="training"
+NO_LABELS = Problem(
+    "no-labels",
+    cause="The batches have no labels, so the model returns no loss.",
+    fix="Add a labels column, or pass data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False).",
+    sources=SOURCES,
 )
+
+
+@rule(NO_LABELS, title="The batches have labels", applies=_has_columns, blocked_by=("dataset-empty",), stops="training")
 def has_labels(facts: Facts) -> Iterator[Finding]:
-    """The dataset has no labels and the collator makes none, so the model returns no loss. Only the hook sees this."""
+    """This is an error, which the hook gives where neither the dataset nor the collator has labels."""
     collation = collation_of(facts)
     if not collation.makes_labels and _LABELS.isdisjoint(collation.columns):
         message = f"train_dataset has no labels, and {collation.collator} makes none: the model would return no loss."
-        fix = "Add a labels column, or pass data_collator=DataCollatorForLanguageModeling(tokenizer, mlm=False)."
-        yield Finding("no-labels", "error", message, fix, SOURCES)
+        yield NO_LABELS.finding("error", message)
 
 
-@rule("batch-not-padded", title="The rows of a batch get one length", applies=_has_columns, stops="training")
+BATCH_NOT_PADDED = Problem(
+    "batch-not-padded",
+    cause="A batch's rows differ in length, or a column of text reached the collator.",
+    fix="Pass data_collator=DataCollatorForSeq2Seq(tokenizer), which pads the ids and the labels.",
+    log_advice="Remove the text columns too.",
+    sources=SOURCES,
+)
+
+
+@rule(BATCH_NOT_PADDED, title="The rows of a batch get one length", applies=_has_columns, stops="training")
 def is_padded(facts: Facts) -> Iterator[Finding]:
-    """A column's rows differ in length, and the collator doesn't pad that column. Only the hook sees this.
+    """This is an error, which the hook gives where the collator doesn't pad such a column.
 
     `DataCollatorWithPadding` and `DataCollatorForLanguageModeling` pad the ids and not the labels. It is a warning
     where most rows have one length, since the run may end before it meets another.
@@ -70,7 +95,6 @@ def is_padded(facts: Facts) -> Iterator[Finding]:
             f"The {collation.unpadded_column} of train_dataset differ in length, and {collation.collator} doesn't pad "
             "them: a batch of two lengths would fail."
         )
-        fix = "Pass data_collator=DataCollatorForSeq2Seq(tokenizer), which pads the ids and the labels."
         is_certain = collation.odd_rows >= _CERTAINLY_MIXED_SHARE * (facts.data.rows if facts.data else 0)
         severity: Severity = "error" if is_certain else "warning"
-        yield Finding("batch-not-padded", severity, message, fix, SOURCES)
+        yield BATCH_NOT_PADDED.finding(severity, message)

@@ -8,6 +8,7 @@ from preflight.base.findings import Finding, Severity, Skip
 from preflight.job.record import Job
 from preflight.memory.record import HostNeed
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 SOURCES = {
@@ -18,8 +19,19 @@ SOURCES = {
 _SIZES_THE_OFFLOAD = ("method", "offload")
 
 
-@rule(
+HOST_MEMORY = Problem(
     "host-memory",
+    cause=(
+        "The host ran out of RAM, or the job passed its RAM limit. That is the usual reason for a kill with no Python"
+        " error."
+    ),
+    fix="Ask for more RAM, load with torch_dtype and low_cpu_mem_usage=True, or offload less.",
+    log_advice="dmesg shows whether the kernel killed the job.",
+)
+
+
+@rule(
+    HOST_MEMORY,
     title="The job fits in host RAM",
     applies=lambda facts: (
         bool(facts.estimate and facts.estimate.host and facts.machine.ram_mib is not None)
@@ -28,14 +40,14 @@ _SIZES_THE_OFFLOAD = ("method", "offload")
     stops="training",
 )
 def host_memory(facts: Facts) -> Iterator[Finding | Skip]:
-    """The job needs more RAM than the host has, and the kernel would kill it without a Python error.
+    """This is an error where offloaded tensors alone exceed the RAM, since every step uses them.
 
-    It is an error where offloaded tensors alone exceed the RAM, since every step uses them. It is a warning where
-    only the rounding of pinned buffers does, and for loading, which swap or ranks that take turns can get through.
+    It is a warning where only the rounding of pinned buffers does, and for loading, which may succeed with swap or with
+    ranks that take turns.
     """
     need, ram_mib = facts.estimate.host if facts.estimate else None, facts.machine.ram_mib
     if ram_mib is None or facts.estimate is None:
-        yield Skip("host-memory", "the host's RAM is unknown" if ram_mib is None else "there is no memory estimate")
+        yield HOST_MEMORY.skip("the host's RAM is unknown" if ram_mib is None else "there is no memory estimate")
     elif need and need.most_mib > ram_mib:
         is_certain = need.cause == "offload" and need.least_mib > ram_mib and not facts.job.unmodelled
         severity: Severity = (
@@ -43,7 +55,7 @@ def host_memory(facts: Facts) -> Iterator[Finding | Skip]:
         )
         outcome = "would" if severity == "error" else "may"
         message = f"{_use(need, facts.job)}, and the host has {_gib(ram_mib)}: the job {outcome} be killed."
-        yield Finding("host-memory", severity, message, _fix(need, ram_mib, facts.job), SOURCES[need.cause])
+        yield HOST_MEMORY.finding(severity, message, _fix(need, ram_mib, facts.job), sources=SOURCES[need.cause])
 
 
 def _use(need: HostNeed, job: Job) -> str:

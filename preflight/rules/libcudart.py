@@ -12,11 +12,13 @@ from preflight.matrix.platform import major_minor
 from preflight.matrix.ranges import in_range
 from preflight.rules.facts import Facts
 from preflight.rules.gpus import has_nvidia_card, is_real_machine
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 from preflight.rules.torch_build import TORCH_CANT_USE_GPU
 
 SOURCES = ("https://github.com/bitsandbytes-foundation/bitsandbytes/blob/0.39.1/bitsandbytes/cuda_setup/main.py",)
 LAST_FOR_OLD_TORCH = "bitsandbytes==0.41.3"  # it follows torch's CUDA version, and has binaries for 11.0 to 12.2
+_UPGRADE = 'pip install "bitsandbytes>=0.41.1"'
 
 
 def searches_for_libcudart(machine: Machine) -> bool:
@@ -64,22 +66,38 @@ def _listed(copies: Sequence[CudaRuntime]) -> str:
     )
 
 
-@rule(
+LIBCUDART_MISSING = Problem(
     "libcudart-missing",
+    cause="bitsandbytes fell back on its CPU binary. Before 0.40.1 it does so when it finds no libcudart.so.",
+    fix=_UPGRADE,
+    sources=SOURCES,
+)
+LIBCUDART_CONFLICT = Problem(
     "libcudart-conflict",
+    cause=(
+        "Before 0.40.1, bitsandbytes picks any of several libcudart versions, and may pick one that doesn't suit torch."
+    ),
+    fix=_UPGRADE,
+    sources=SOURCES,
+)
+
+
+@rule(
+    LIBCUDART_MISSING,
+    LIBCUDART_CONFLICT,
     title="bitsandbytes finds one CUDA runtime",
     applies=_copies_decide,
     blocked_by=TORCH_CANT_USE_GPU,
     tags=("stack",),
 )
 def runtime_for_bitsandbytes(facts: Facts) -> Iterator[Finding | Skip]:
-    """Before 0.40.1, bitsandbytes picks its binary by the libcudart that it finds on the search path.
+    """Both are errors in a job that uses bitsandbytes, and warnings in any other.
 
-    With none it loads its CPU binary. With several versions in the first place that has any, its choice is arbitrary.
+    Only the copies in the first place on its search path that has any are counted.
     """
     machine = facts.machine
     if machine.libcudart is None:
-        yield Skip("libcudart-missing", "the copies of libcudart are unknown, and this bitsandbytes depends on them")
+        yield LIBCUDART_MISSING.skip("the copies of libcudart are unknown, and this bitsandbytes depends on them")
         return
     copies = deciding_copies(machine)
     library = f"bitsandbytes {machine.packages['bitsandbytes']}"
@@ -88,20 +106,27 @@ def runtime_for_bitsandbytes(facts: Facts) -> Iterator[Finding | Skip]:
         message = (
             f"{library} finds no libcudart.so on its search path, so it would load its CPU binary and can't quantize."
         )
-        yield Finding("libcudart-missing", severity, message, "", SOURCES, wants)
+        yield LIBCUDART_MISSING.finding(severity, message, wants=wants)
     elif len(_versions(copies)) > 1:
         message = f"{library} picks its binary by one of these duplicate libcudart files, at random: {_listed(copies)}."
-        yield Finding("libcudart-conflict", severity, message, "", SOURCES, wants)
+        yield LIBCUDART_CONFLICT.finding(severity, message, wants=wants)
+
+
+LIBCUDART_DUPLICATES = Problem(
+    "libcudart-duplicates",
+    cause="There are several copies of libcudart, or several names for one.",
+    sources=SOURCES,
+)
 
 
 @rule(
-    "libcudart-duplicates",
+    LIBCUDART_DUPLICATES,
     title="There is at most one libcudart",
     applies=lambda facts: is_real_machine(facts) and bool(facts.machine.libcudart),
     blocked_by=("libcudart-conflict",),
 )
 def duplicate_runtimes(facts: Facts) -> Iterator[Finding]:
-    """Several copies of libcudart, or several names for one, are listed with the reason why they do no harm."""
+    """This is a note, which lists them with the reason why they do no harm."""
     machine = facts.machine
     copies = machine.libcudart or ()
     if len(copies) < 2:
@@ -115,7 +140,7 @@ def duplicate_runtimes(facts: Facts) -> Iterator[Finding]:
     elif len(_versions(deciding_copies(machine))) == 1:
         reason = f"bitsandbytes stops at {deciding_copies(machine)[0].path}"
     else:
-        yield Finding("libcudart-duplicates", "info", f"Duplicate libcudart: {_listed(copies)}.", sources=SOURCES)
+        yield LIBCUDART_DUPLICATES.finding("info", f"Duplicate libcudart: {_listed(copies)}.")
         return
     message = f"Duplicate libcudart, harmless because {reason}: {_listed(copies)}."
-    yield Finding("libcudart-duplicates", "info", message, sources=SOURCES)
+    yield LIBCUDART_DUPLICATES.finding("info", message)

@@ -10,24 +10,35 @@ from preflight.machine.packages import presence
 from preflight.matrix.good_sets import CORE_LIBRARIES, model_side_pins, nearest_good_set
 from preflight.matrix.platform import major_minor
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 LIBRARIES = (*CORE_LIBRARIES, "trl", "datasets", "deepspeed", "flash-attn", "liger-kernel")
 
 
-@rule("missing-library", title="The libraries that the job needs are installed")
-def missing_libraries(facts: Facts) -> Iterator[Finding | Skip]:
-    """A library that the job needs is not installed in the interpreter under test.
+MISSING_LIBRARY = Problem(
+    "missing-library",
+    cause=(
+        "A package that the job needs is not installed in this interpreter, or is too old to have the imported module."
+    ),
+    fix="Install it with this interpreter's own `python -m pip`.",
+    log_advice="`preflight check` lists what the job lacks.",
+)
 
-    It is a warning where only an assumed setting needs the library, and where there is neither a GPU nor torch, since
-    that is no machine to train on.
+
+@rule(MISSING_LIBRARY, title="The libraries that the job needs are installed")
+def missing_libraries(facts: Facts) -> Iterator[Finding | Skip]:
+    """This is an error where the job is certain to need the library.
+
+    It is a warning where only an assumed setting needs it, and on a machine with neither a GPU nor torch, which is not
+    meant for training.
     """
     machine, setup = facts.machine, facts.setup
     needed = [library for library in LIBRARIES if setup.need_of(library) != "none"]
     missing = [library for library in needed if presence(machine, library) is False]
     unknown = [library for library in needed if presence(machine, library) is None]
     if unknown:
-        yield Skip("missing-library", f"the list of packages doesn't say whether there is {_listed(unknown, 'or')}")
+        yield MISSING_LIBRARY.skip(f"the list of packages doesn't say whether there is {_listed(unknown, 'or')}")
     if not missing:
         return
     is_certain = any(setup.need_of(library) == "certain" for library in missing)
@@ -40,9 +51,9 @@ def missing_libraries(facts: Facts) -> Iterator[Finding | Skip]:
     message = f"{_listed(missing, 'and')} {verb} not installed, and {who} {them}."
     if missing == ["flash-attn"] and machine.gpus == ():
         fix = attention_fix(facts.job, "sdpa")
-        yield Finding("missing-library", severity, f"{message} It runs only on a GPU.", fix)
+        yield MISSING_LIBRARY.finding(severity, f"{message} It runs only on a GPU.", fix)
         return
-    yield Finding("missing-library", severity, message, wants=_versions_to_install(facts, missing))
+    yield MISSING_LIBRARY.finding(severity, message, wants=_versions_to_install(facts, missing))
 
 
 def _versions_to_install(facts: Facts, missing: list[str]) -> tuple[str, ...]:
@@ -59,9 +70,16 @@ def _listed(names: list[str], conjunction: str) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {conjunction} {names[-1]}"
 
 
-@rule("duplicate-package", title="Each library is installed once", applies=lambda f: f.machine.interpreter is not None)
+DUPLICATE_PACKAGE = Problem(
+    "duplicate-package",
+    cause="Python can find two versions of a library that the job imports.",
+    fix="Uninstall one of the copies.",
+)
+
+
+@rule(DUPLICATE_PACKAGE, title="Each library is installed once", applies=lambda f: f.machine.interpreter is not None)
 def duplicate_packages(facts: Facts) -> Iterator[Finding]:
-    """Python can find two versions of a library that the job imports. The first on its path is the one judged."""
+    """This is a warning. The first copy on Python's path is the one judged."""
     for name, versions in facts.machine.package_copies.items():
         if len(set(versions)) > 1 and (facts.setup.import_of(name) != "none" or name in ("numpy", "tokenizers")):
             message = (
@@ -69,4 +87,4 @@ def duplicate_packages(facts: Facts) -> Iterator[Finding]:
                 " which was judged; an upgrade may change another copy."
             )
             fix = f"pip show {name} says where the first copy is. Uninstall the one that you don't want."
-            yield Finding("duplicate-package", "warning", message, fix)
+            yield DUPLICATE_PACKAGE.finding("warning", message, fix)

@@ -8,6 +8,7 @@ from preflight.base.findings import Finding
 from preflight.matrix.record import Matrix
 from preflight.rules.facts import Facts
 from preflight.rules.index import all_rules, ids_tagged
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 QUANTIZATION_SOURCES = ("https://github.com/shuxueslpi/chatGLM-6B-QLoRA/issues/29",)
@@ -35,45 +36,74 @@ def settled_ids(matrix: Matrix) -> set[str]:
     return settled - {"optimizer-package-missing", "quantization-skipped"}
 
 
-@rule(
+NOT_QUANTIZED = Problem(
     "not-quantized",
+    cause="The script asked for 4 or 8 bits, and the loaded model has no bitsandbytes layer.",
+    fix="Name only the output head in llm_int8_skip_modules. bitsandbytes replaces only nn.Linear and Conv1D.",
+    sources=QUANTIZATION_SOURCES,
+)
+
+
+@rule(
+    NOT_QUANTIZED,
     title="The model is quantized as asked",
     applies=lambda facts: facts.live is not None and facts.job.quant != "none",
     blocked_by=("quantization-skipped",),
     stops="training",
 )
 def is_quantized(facts: Facts) -> Iterator[Finding]:
-    """The script asked for 4 or 8 bits, and the loaded model has no bitsandbytes layer. Only the hook sees this.
+    """This is an error, which only the hook sees.
 
-    transformers merely logs a warning, and the job then takes several times the memory that was planned.
+    transformers only logs a warning, and the job then takes several times the memory that was planned.
     """
     if facts.live and not facts.live.quantized_layers:
         name = facts.model.name if facts.model else "The model"
         message = f"{name} was meant to load in {facts.job.quant}, and none of its layers is quantized."
-        fix = "Name only the output head in llm_int8_skip_modules. bitsandbytes replaces only nn.Linear and Conv1D."
-        yield Finding("not-quantized", "error", message, fix, QUANTIZATION_SOURCES)
+        yield NOT_QUANTIZED.finding("error", message)
 
 
-@rule("nothing-requires-grad", title="Some weight is trained", applies=lambda f: f.live is not None, stops="training")
+NOTHING_REQUIRES_GRAD = Problem(
+    "nothing-requires-grad",
+    cause=(
+        "No gradient reaches a trainable weight: checkpointing sees only frozen inputs, or the adapter was loaded "
+        "frozen."
+    ),
+    fix="Load a saved adapter with is_trainable=True, and freeze the model before adding adapters, not after.",
+    log_advice="With gradient checkpointing, call model.enable_input_require_grads() before adding adapters.",
+    sources=FROZEN_SOURCES,
+)
+
+
+@rule(NOTHING_REQUIRES_GRAD, title="Some weight is trained", applies=lambda f: f.live is not None, stops="training")
 def has_trainable_weights(facts: Facts) -> Iterator[Finding]:
-    """Every weight of the live model is frozen, as after loading a saved adapter. Only the hook sees this."""
+    """This is an error, which the hook gives where every weight of the live model is frozen."""
     if facts.live and facts.live.is_frozen:
         message = "No weight of the model requires a gradient, so the first step would fail, or learn nothing."
-        fix = "Load a saved adapter with is_trainable=True, and freeze the model before adding adapters, not after."
-        yield Finding("nothing-requires-grad", "error", message, fix, FROZEN_SOURCES)
+        yield NOTHING_REQUIRES_GRAD.finding("error", message)
+
+
+HALF_WEIGHTS_UNDER_SCALER = Problem(
+    "half-weights-under-scaler",
+    cause="With fp16=True, a trainable tensor is fp16 or bf16, and the gradient scaler unscales only fp32 gradients.",
+    fix=(
+        "Before training, run `for p in trainer.model.parameters(): p.data = p.data.float() if p.requires_grad else "
+        "p.data`\nor use bf16=True in place of fp16=True, on Ampere or newer."
+    ),
+    sources=SCALER_SOURCES,
+)
 
 
 @rule(
-    "half-weights-under-scaler",
+    HALF_WEIGHTS_UNDER_SCALER,
     title="The trained weights suit the fp16 scaler",
     applies=lambda f: f.live is not None and f.job.mixed_precision == "fp16" and f.job.strategy not in _SHARDED,
     stops="training",
 )
 def scaler_has_fp32_weights(facts: Facts) -> Iterator[Finding]:
-    """With `fp16=True`, a trainable tensor of the live model is fp16 or bf16. Only the hook sees this.
+    """This is an error, which only the hook sees, in the live model.
 
-    The gradient scaler unscales only fp32 gradients. It is a warning where there is no scaler, as on a CPU, and
-    where gradients are not clipped, since a fused optimizer then unscales them itself.
+    It is a warning where there is no scaler, as on a CPU, and where gradients are not clipped, since a fused optimizer
+    then unscales them itself.
     """
     live = facts.live
     if live is None or not live.half_tensors or facts.job.deepspeed:
@@ -87,8 +117,4 @@ def scaler_has_fp32_weights(facts: Facts) -> Iterator[Finding]:
         f"{live.first_half_tensor}{others} {live.half_dtype}, and the scaler of fp16=True can only unscale fp32 "
         f"gradients: {outcome}."
     )
-    fix = (
-        "Before training, run `for p in trainer.model.parameters(): p.data = p.data.float() if p.requires_grad else "
-        "p.data`\nor use bf16=True in place of fp16=True, on Ampere or newer."
-    )
-    yield Finding("half-weights-under-scaler", "error" if is_certain else "warning", message, fix, SCALER_SOURCES)
+    yield HALF_WEIGHTS_UNDER_SCALER.finding("error" if is_certain else "warning", message)

@@ -10,24 +10,41 @@ from preflight.job.wording import in_own_words
 from preflight.machine.code import names
 from preflight.model.architecture.layout import linear_names
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 SOURCES = ("https://github.com/huggingface/peft/blob/main/src/peft/utils/constants.py",)
+_USE_ALL_LINEAR = 'Pass target_modules="all-linear" to LoraConfig.'
+
+
+LORA_TARGETS_NOT_FOUND = Problem(
+    "lora-targets-not-found",
+    cause="No LoRA target names a layer of this model.",
+    fix=_USE_ALL_LINEAR,
+    log_advice="`preflight check --model NAME --lora-targets ...` lists the model's layers.",
+    sources=SOURCES,
+)
+LORA_NO_DEFAULT_TARGETS = Problem(
+    "lora-no-default-targets",
+    cause="No LoRA target was given, and this peft has no default for the model's type.",
+    fix=_USE_ALL_LINEAR,
+    sources=SOURCES,
+)
 
 
 @rule(
-    "lora-targets-not-found",
-    "lora-no-default-targets",
+    LORA_TARGETS_NOT_FOUND,
+    LORA_NO_DEFAULT_TARGETS,
     title="LoRA's targets are in the model",
     applies=lambda facts: facts.model is not None and facts.job.method == "lora",
     tags=("lora",),
     stops="training",
 )
 def lora_targets(facts: Facts) -> Iterator[Finding | Skip]:
-    """No LoRA target names a layer of the model, or none was given and peft has no default for this type of model.
+    """Both are errors where the job asks for LoRA's settings, and warnings where those were assumed.
 
-    peft accepts a list in which only some names match, so that is a warning. A missing default is an error once any
-    LoRA setting is given; otherwise it is a warning, and `all-linear` is assumed.
+    peft accepts a list in which only some names match, so that is a warning too. Where a missing default is only a
+    warning, `all-linear` is assumed.
     """
     model, job = facts.model, facts.job
     layers = linear_names(model.shape) if model and model.shape and not model.shape_is_inferred else ()
@@ -38,15 +55,15 @@ def lora_targets(facts: Facts) -> Iterator[Finding | Skip]:
         fix = _use(job, layers or (ALL_LINEAR,))
         if facts.machine.release_of("peft") and names(facts.machine, "peft", "lora_targets") is None:
             message = f"{peft} is untested, and no earlier one has default LoRA targets for {model.model_type} models."
-            yield Finding("lora-no-default-targets", "warning", f"{message} {ALL_LINEAR} was assumed.", fix, SOURCES)
+            yield LORA_NO_DEFAULT_TARGETS.finding("warning", f"{message} {ALL_LINEAR} was assumed.", fix)
         elif facts.setup.gives_lora_settings:
-            yield Finding("lora-no-default-targets", "error", message, fix, SOURCES)
+            yield LORA_NO_DEFAULT_TARGETS.finding("error", message, fix)
         else:
-            yield Finding("lora-no-default-targets", "warning", f"{message} {ALL_LINEAR} was assumed.", fix, SOURCES)
+            yield LORA_NO_DEFAULT_TARGETS.finding("warning", f"{message} {ALL_LINEAR} was assumed.", fix)
     elif origin and origin.kind == "assumed" and origin.where:
-        yield Skip("lora-targets-not-found", f"{origin.where} chooses the targets as it runs")
+        yield LORA_TARGETS_NOT_FOUND.skip(f"{origin.where} chooses the targets as it runs")
     elif not layers:
-        yield Skip("lora-targets-not-found", "the model's layers are unknown")
+        yield LORA_TARGETS_NOT_FOUND.skip("the model's layers are unknown")
     elif ALL_LINEAR not in job.lora_targets:
         yield from _absent_targets(facts, layers)
 
@@ -54,7 +71,7 @@ def lora_targets(facts: Facts) -> Iterator[Finding | Skip]:
 def _absent_targets(facts: Facts, layers: Sequence[str]) -> Iterator[Finding | Skip]:
     targets = facts.job.lora_targets
     if not all(part.isidentifier() or part.isdigit() for target in targets for part in target.split(".")):
-        yield Skip("lora-targets-not-found", "the targets are a pattern, which is not matched here")
+        yield LORA_TARGETS_NOT_FOUND.skip("the targets are a pattern, which is not matched here")
         return
     absent = [target for target in targets if not _may_match(target, layers)]
     if not absent:
@@ -62,14 +79,14 @@ def _absent_targets(facts: Facts, layers: Sequence[str]) -> Iterator[Finding | S
     listed = ", ".join(absent)
     if len(absent) < len(targets):
         message = f"No linear layer matches the LoRA targets {listed}; peft would silently adapt only the others."
-        yield Finding("lora-targets-not-found", "warning", message, _use(facts.job, layers), SOURCES)
+        yield LORA_TARGETS_NOT_FOUND.finding("warning", message, _use(facts.job, layers))
     else:
         is_asked_for = facts.setup.gives_lora_settings or not facts.job.is_assumed("method")
         severity: Severity = "error" if is_asked_for else "warning"
         message = (
             f"No layer of the model matches the LoRA targets {listed}, so peft would stop: target modules not found."
         )
-        yield Finding("lora-targets-not-found", severity, message, _use(facts.job, layers), SOURCES)
+        yield LORA_TARGETS_NOT_FOUND.finding(severity, message, _use(facts.job, layers))
 
 
 def _may_match(target: str, layers: Sequence[str]) -> bool:

@@ -12,10 +12,13 @@ from preflight.memory.advice import smallest_job, with_advice
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Advice, Estimate
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 SOURCES = ("https://pytorch.org/docs/stable/notes/cuda.html#memory-management",)
 
+_USE_LESS = "Lower the batch size or sequence length, turn on gradient checkpointing, or load in 4-bit."
+_NO_SETTING_HELPS = "Use a GPU with more memory, several GPUs, or a smaller model."
 _MOST_ALTERNATIVES = 2
 _LIBRARY_FOR = {"liger": "liger-kernel", "adamw_bnb_8bit": "bitsandbytes", "4bit": "bitsandbytes", "zero3": "deepspeed"}
 _PHASES = {"load": "Loading", "prepare": "Preparing the model", "train": "Training"}
@@ -26,34 +29,48 @@ def _is_refused(estimate: Estimate) -> bool:
     return bool(estimate.spilled_mib) and estimate.load_fit == "no"
 
 
-@rule(
+OUT_OF_MEMORY = Problem(
     "out-of-memory",
+    cause="The job needs more GPU memory than was free.",
+    fix=_USE_LESS,
+    log_advice="`preflight fit --model NAME` prints what fits.",
+    sources=SOURCES,
+)
+MEMORY_TIGHT = Problem(
     "memory-tight",
+    cause="The job's tensors and the CUDA context fit, but leave too little memory for fragmentation.",
+    fix=_USE_LESS,
+    sources=SOURCES,
+)
+
+
+@rule(
+    OUT_OF_MEMORY,
+    MEMORY_TIGHT,
     title="The job fits in GPU memory",
     applies=lambda facts: facts.estimate is not None and bool(facts.setup.gpus) and not _is_refused(facts.estimate),
     tags=("gpu-memory",),
 )
 def gpu_memory(facts: Facts) -> Iterator[Finding | Skip]:
-    """The job's tensors and the CUDA context exceed the free memory, or leave too little for fragmentation.
+    """`out-of-memory` is an error, unless it rests on a guessed setting or the job uses something that isn't modelled.
 
-    The first is an error, unless it holds only because of a setting that preflight guessed, or the job uses
-    something that isn't modelled. The second is a warning: such a job may run, or may fail after many steps. The fix is
-    the least harmful change that fits.
+    `memory-tight` is a warning: such a job may run, or may fail after many steps. A check gives the least harmful
+    change that fits.
     """
     estimate = facts.estimate
     if estimate is None:
         return
     if estimate.fit == "fits":
         if facts.job.may_need_more:
-            yield Skip("out-of-memory", f"the figure leaves out {'; '.join(facts.job.unmodelled)}")
+            yield OUT_OF_MEMORY.skip(f"the figure leaves out {'; '.join(facts.job.unmodelled)}")
     elif estimate.fit == "unknown" or estimate.available_mib is None:
-        yield _on_idle_cards(facts) or Skip("out-of-memory", "the GPU's free memory is unknown")
+        yield _on_idle_cards(facts) or OUT_OF_MEMORY.skip("the GPU's free memory is unknown")
     elif estimate.fit == "tight":
         message = (
             f"Memory is tight: the job needs {_gib(_least_mib(estimate))}, and up to {_gib(estimate.required_mib)} "
             f"with fragmentation; {_gib(estimate.available_mib)} is free. {_cause(facts, estimate)}"
         )
-        yield Finding("memory-tight", "warning", message, memory_fix(facts, estimate), SOURCES)
+        yield MEMORY_TIGHT.finding("warning", message, memory_fix(facts, estimate))
     else:
         yield _out_of_memory(facts, estimate, estimate.available_mib)
 
@@ -102,7 +119,7 @@ def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: 
         if isinstance(smallest, Estimate) and smallest.fit != "no":
             severity = "warning"
             sentences.append("This depends on settings that were assumed.")
-    return Finding("out-of-memory", severity, " ".join(sentences), memory_fix(facts, estimate), SOURCES)
+    return OUT_OF_MEMORY.finding(severity, " ".join(sentences), memory_fix(facts, estimate))
 
 
 def _cause(facts: Facts, estimate: Estimate) -> str:
@@ -118,7 +135,7 @@ def _cause(facts: Facts, estimate: Estimate) -> str:
 def memory_fix(facts: Facts, estimate: Estimate) -> str:
     lines = ["Stop the other processes"] if _other_processes(facts.setup.gpus, estimate) else []
     lines += [_advice_line(facts, advice) for advice in estimate.advice[:_MOST_ALTERNATIVES]]
-    return "\nor ".join(lines) or "Use a GPU with more memory, several GPUs, or a smaller model."
+    return "\nor ".join(lines) or _NO_SETTING_HELPS
 
 
 def _other_processes(gpus: tuple[Gpu, ...], estimate: Estimate) -> str:

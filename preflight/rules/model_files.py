@@ -11,6 +11,7 @@ from preflight.model.record import Fault, Model
 from preflight.model.sources import catalogue
 from preflight.model.sources.names import key_of
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 from preflight.rules.tokenizer import resizes_embedding
 
@@ -20,6 +21,8 @@ _LOADING_SOURCES = ("transformers 5.17.0, modeling_utils.py",)
 _ADAPTER_SOURCES = ("peft 0.21.0, utils/save_and_load.py",)
 _TRUST_SOURCES = ("https://github.com/NVIDIA-NeMo/Automodel/issues/952",)
 _SHOWN_FILES = 3
+_DOWNLOAD_AGAIN = "Download or copy {files} again{how}."
+_USE_BASE = "Load it on the model that it was trained on."
 
 
 def is_offline(machine: Machine) -> bool:
@@ -31,21 +34,56 @@ def _has_weights(facts: Facts) -> bool:
     return bool(facts.model and facts.model.weights and facts.model.found_in != "hub")
 
 
-@rule(
+MODEL_FILE_DAMAGED = Problem(
     "model-file-damaged",
+    cause="A file of the weights, the tokenizer or the adapter is cut off or damaged.",
+    fix=_DOWNLOAD_AGAIN.format(files="the file", how=""),
+    sources=_DAMAGE_SOURCES,
+)
+LFS_POINTER = Problem(
     "lfs-pointer",
+    cause=(
+        "A model file holds no weights. Most often it is a Git LFS pointer of about 130 bytes, from a clone without "
+        "LFS."
+    ),
+    fix="Run `git lfs install` and `git lfs pull` in the cloned folder.",
+    log_advice="If the folder is not a clone, download the file again.",
+    sources=_POINTER_SOURCES,
+)
+MODEL_FILE_MISSING = Problem(
     "model-file-missing",
+    cause=(
+        "The folder lacks a file: it is the wrong folder, a partial download, or an adapter given in place of a model."
+    ),
+    fix="Download or copy what it lacks.",
+    log_advice=(
+        "Name the folder that holds config.json and the weights. Load an adapter with PeftModel, on top of its base "
+        "model."
+    ),
+    sources=_LOADING_SOURCES,
+)
+DOWNLOAD_UNFINISHED = Problem(
     "download-unfinished",
+    cause="The download cache holds only some of the model's files.",
+    fix="Finish the download without HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE.",
+    sources=_LOADING_SOURCES,
+)
+
+
+@rule(
+    MODEL_FILE_DAMAGED,
+    LFS_POINTER,
+    MODEL_FILE_MISSING,
+    DOWNLOAD_UNFINISHED,
     title="The model's files are whole",
     applies=lambda facts: _has_weights(facts) or bool(facts.model and _faults(facts.model)),
 )
 def whole_files(facts: Facts) -> Iterator[Finding]:
-    """A file of weights, of the tokenizer or of the adapter is a Git LFS pointer, is cut off, or is missing.
+    """These are errors for the files that transformers would load: safetensors where there are both formats.
 
-    Only the weights that transformers would load are judged: safetensors where there are both formats. A safetensors
-    file must be as long as its header says, and a `.bin` file must end with its zip directory. A tokenizer file that
-    the default class doesn't open is a warning. What a download cache lacks is fetched on the next load, so that is
-    an error only in offline mode.
+    A safetensors file must be as long as its header says, and a `.bin` file must end with its zip directory. A
+    tokenizer file that the default class doesn't open is a warning. What a download cache lacks is fetched on the next
+    load, so `download-unfinished` is an error only in offline mode.
     """
     model = facts.model
     assert model is not None
@@ -55,38 +93,50 @@ def whole_files(facts: Facts) -> Iterator[Finding]:
     )
     if pointers:
         message = f"Git LFS left a small pointer in place of {_listed(pointers)}; {_outcome(pointers)}."
-        fix = "Run `git lfs install` and `git lfs pull` in the cloned folder."
-        yield Finding("lfs-pointer", _severity(pointers), message, fix, _POINTER_SOURCES)
+        yield LFS_POINTER.finding(_severity(pointers), message)
     if damaged:
         others = f" Also damaged: {_listed(damaged[1:])}." if damaged[1:] else ""
         message = f"{damaged[0].file} {damaged[0].detail}; {_outcome(damaged)}.{others}"
-        fix = f"Download or copy {'these files' if others else 'the file'} again"
-        fix += ", with force_download=True: the cache takes it for whole." if _is_cached(model) else "."
-        yield Finding("model-file-damaged", _severity(damaged), message, fix, _DAMAGE_SOURCES)
+        files = "these files" if others else "the file"
+        forced = ", with force_download=True: the cache takes it for whole" if _is_cached(model) else ""
+        fix = _DOWNLOAD_AGAIN.format(files=files, how=forced)
+        yield MODEL_FILE_DAMAGED.finding(_severity(damaged), message, fix)
     if missing:
         message = f"The folder of {model.name} lacks {_listed(missing)}; {_outcome(missing)}."
-        yield Finding("model-file-missing", "error", message, "Download or copy what it lacks.", _LOADING_SOURCES)
+        yield MODEL_FILE_MISSING.finding("error", message)
     if unfinished:
         message = f"The download of {model.name} is unfinished: the cache lacks {_listed(unfinished)}"
         if _is_cached(model) and is_offline(facts.machine):
-            fix = "Finish the download without HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE."
-            yield Finding("download-unfinished", "error", f"{message}, and offline mode is on.", fix, _LOADING_SOURCES)
+            yield DOWNLOAD_UNFINISHED.finding("error", f"{message}, and offline mode is on.")
         else:
             message += ", which the next download will fetch."
-            yield Finding("download-unfinished", "info", message, sources=_LOADING_SOURCES)
+            yield DOWNLOAD_UNFINISHED.finding("info", message, fix="")
+
+
+WEIGHTS_CONFIG_MISMATCH = Problem(
+    "weights-config-mismatch",
+    cause="The stored tensors have other sizes or fewer layers than config.json says.",
+    fix="Use the config.json that was saved with these weights.",
+    sources=_LOADING_SOURCES,
+)
+WEIGHTS_INDEX_MISMATCH = Problem(
+    "weights-index-mismatch",
+    cause="The index of the shards lists tensors that no file has.",
+    fix="Take the index and all the shards from one revision or one save.",
+    sources=_LOADING_SOURCES,
+)
 
 
 @rule(
-    "weights-config-mismatch",
-    "weights-index-mismatch",
+    WEIGHTS_CONFIG_MISMATCH,
+    WEIGHTS_INDEX_MISMATCH,
     title="The weights agree with their config and index",
     applies=_has_weights,
 )
 def weights_agree(facts: Facts) -> Iterator[Finding | Skip]:
-    """The stored tensors have other sizes or fewer layers than the config, or the index lists some that no file has.
+    """Both are errors: other sizes stop the load, and transformers may fill absent tensors with random values.
 
-    Other sizes stop the load. Absent tensors are worse: transformers may fill them with random values and go on.
-    It is a warning with `ignore_mismatched_sizes`, or where custom code stands in for a built-in class.
+    It is a warning with `ignore_mismatched_sizes`, or where custom code replaces a built-in class.
     """
     model = facts.model
     assert model is not None
@@ -94,34 +144,44 @@ def weights_agree(facts: Facts) -> Iterator[Finding | Skip]:
     for fault in model.weights.faults:
         if fault.kind == "index":
             message = f"{fault.file} lists {fault.detail}, which no file holds; such weights are left untrained."
-            fix = "Take the index and all the shards from one revision or one save."
-            yield Finding("weights-index-mismatch", _severity([fault]), message, fix, _LOADING_SOURCES)
+            yield WEIGHTS_INDEX_MISMATCH.finding(_severity([fault]), message)
         elif fault.kind in ("shape", "layers"):
             is_allowed = str(facts.job.train_args.get("ignore_mismatched_sizes")).lower() == "true"
             message = f"The config.json of {model.name} doesn't describe its weights: {fault.detail}."
-            fix = "Use the config.json that was saved with these weights."
             severity = "warning" if is_allowed else _severity([fault])
-            yield Finding("weights-config-mismatch", severity, message, fix, _LOADING_SOURCES)
+            yield WEIGHTS_CONFIG_MISMATCH.finding(severity, message)
     if any(fault.kind in ("pointer", "damaged", "missing", "unfinished") for fault in model.weights.faults):
-        yield Skip("weights-config-mismatch", "the weights are not all there")
+        yield WEIGHTS_CONFIG_MISMATCH.skip("the weights are not all there")
     elif model.weight_format == "bin":
-        yield Skip("weights-config-mismatch", "the sizes in a .bin file can't be read without unpickling it")
+        yield WEIGHTS_CONFIG_MISMATCH.skip("the sizes in a .bin file can't be read without unpickling it")
     elif model.shape is None or model.shape_is_inferred:
-        yield Skip("weights-config-mismatch", "the model's layers are unknown")
+        yield WEIGHTS_CONFIG_MISMATCH.skip("the model's layers are unknown")
+
+
+ADAPTER_MISMATCH = Problem(
+    "adapter-mismatch",
+    cause="The adapter's tensors don't fit the model's layers or its vocabulary.",
+    fix=_USE_BASE,
+    sources=_ADAPTER_SOURCES,
+)
+ADAPTER_OTHER_BASE = Problem(
+    "adapter-other-base",
+    cause="The adapter's sizes fit, but it names another model of the catalogue, such as this one's chat version.",
+    fix=_USE_BASE,
+    sources=_ADAPTER_SOURCES,
+)
 
 
 @rule(
-    "adapter-mismatch",
-    "adapter-other-base",
+    ADAPTER_MISMATCH,
+    ADAPTER_OTHER_BASE,
     title="The adapter fits the model",
     applies=lambda facts: bool(facts.model and facts.model.adapter),
 )
 def adapter_fits(facts: Facts) -> Iterator[Finding | Skip]:
-    """The adapter was made for another model.
+    """`adapter-mismatch` is an error: other sizes stop the load, and layers that the model lacks are silently dropped.
 
-    Other sizes stop the load, and layers that the model lacks are dropped in silence. An adapter that holds a resized
-    embedding needs the model resized first. Where the sizes agree but the adapter names another model of the catalogue,
-    as a base model and its chat version do, it loads and may work badly: a warning.
+    `adapter-other-base` is a warning, since the adapter loads and may work badly.
     """
     model = facts.model
     assert model is not None
@@ -129,28 +189,37 @@ def adapter_fits(facts: Facts) -> Iterator[Finding | Skip]:
     assert adapter is not None
     faults = {fault.kind: fault for fault in adapter.faults}
     misfit = faults.get("shape") or faults.get("layers")
-    use_base = f"Load it on {adapter.base or 'the model that it was trained on'}."
+    use_base = f"Load it on {adapter.base}." if adapter.base else _USE_BASE
     if misfit:
         message = f"The adapter {adapter.name} was made for another model than {model.name}: {misfit.detail}."
-        yield Finding("adapter-mismatch", "error", message, use_base, _ADAPTER_SOURCES)
+        yield ADAPTER_MISMATCH.finding("error", message, use_base)
     elif "rows" in faults and not resizes_embedding(facts.job):
         message = f"The adapter {adapter.name} was saved with another vocabulary: {faults['rows'].detail}."
         fix = "Call model.resize_token_embeddings() with the adapter's number of rows before loading it."
-        yield Finding("adapter-mismatch", "error", message, fix, _ADAPTER_SOURCES)
+        yield ADAPTER_MISMATCH.finding("error", message, fix)
     elif adapter.base and _are_different_models(adapter.base, model.name):
         message = f"The adapter {adapter.name} was trained on {adapter.base}, not on {model.name}."
-        yield Finding("adapter-other-base", "warning", message, use_base, _ADAPTER_SOURCES)
+        yield ADAPTER_OTHER_BASE.finding("warning", message, use_base)
     elif not adapter.compared:
-        yield Skip("adapter-mismatch", "the sizes of the adapter's or the model's layers are unknown")
+        yield ADAPTER_MISMATCH.skip("the sizes of the adapter's or the model's layers are unknown")
+
+
+REMOTE_CODE_NOT_TRUSTED = Problem(
+    "remote-code-not-trusted",
+    cause="The model comes with its own code, which transformers runs only when told to.",
+    fix="If you trust that code, set trust_remote_code to true.",
+    log_advice="Both the model and the tokenizer need it.",
+    sources=_TRUST_SOURCES,
+)
 
 
 @rule(
-    "remote-code-not-trusted",
+    REMOTE_CODE_NOT_TRUSTED,
     title="The model's own code may run",
     applies=lambda facts: bool(facts.model and facts.model.custom_code) and facts.job.trust_remote_code is not None,
 )
 def code_is_trusted(facts: Facts) -> Iterator[Finding | Skip]:
-    """transformers has no class for the model, and the job doesn't let the model's own code run.
+    """This is an error where transformers has no class for the model and the trainer turns the flag off.
 
     With the flag left out of a script, transformers asks at the terminal, so that is a warning.
     """
@@ -159,13 +228,12 @@ def code_is_trusted(facts: Facts) -> Iterator[Finding | Skip]:
         return
     built_in = names(facts.machine, "transformers", "model_types")
     if built_in is None:
-        yield Skip("remote-code-not-trusted", "the model types of this transformers are unknown")
+        yield REMOTE_CODE_NOT_TRUSTED.skip("the model types of this transformers are unknown")
     elif facts.model.model_type not in built_in:
         may_ask = facts.job.trainer not in ("trl", "llamafactory")
         outcome = "would stop to ask, and fail where nobody answers" if may_ask else "would fail"
         message = f"{facts.model.name} runs only on its own code. Without trust_remote_code, loading {outcome}."
-        fix = "If you trust that code, set trust_remote_code to true."
-        yield Finding("remote-code-not-trusted", "warning" if may_ask else "error", message, fix, _TRUST_SOURCES)
+        yield REMOTE_CODE_NOT_TRUSTED.finding("warning" if may_ask else "error", message)
 
 
 def _are_different_models(one: str, other: str) -> bool:

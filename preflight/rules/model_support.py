@@ -10,6 +10,7 @@ from preflight.libraries.facts import nearest_requirement, versions, versions_wi
 from preflight.machine.code import has_import, lacks_attention, names, release_has_import
 from preflight.machine.packages import presence
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 from preflight.rules.train_args import SOURCES, library
 
@@ -35,44 +36,66 @@ def _wants(facts: Facts, suitable: Collection[str]) -> tuple[str, ...]:
     return (wanted,) if wanted else ()
 
 
-@rule("model-type-unknown", title="transformers knows the model's type", applies=_has_model_type)
+MODEL_TYPE_UNKNOWN = Problem(
+    "model-type-unknown",
+    cause=(
+        "The installed transformers doesn't know this model's classes: it is older than the model or than the release"
+        " that saved it, or has dropped them."
+    ),
+    fix="Install the version of transformers, or the package, that the model's page names.",
+    log_advice=(
+        "`preflight check --model NAME` names the release to upgrade to. For a model with its own code, pass "
+        "trust_remote_code=True."
+    ),
+    sources=SOURCES,
+)
+
+
+@rule(MODEL_TYPE_UNKNOWN, title="transformers knows the model's type", applies=_has_model_type)
 def model_type_is_known(facts: Facts) -> Iterator[Finding | Skip]:
-    """The model's `model_type` is newer than this transformers, or was dropped from it, and it brings no code."""
+    """This is an error where another release has the `model_type`, and a warning where none has.
+
+    A model that brings its own code is not judged here.
+    """
     model, known = facts.model, names(facts.machine, "transformers", "model_types")
     if model is None or model.model_type is None or model.custom_code:
         return
     if known is None:
-        yield Skip("model-type-unknown", f"the model types of {_transformers(facts)} are unknown")
+        yield MODEL_TYPE_UNKNOWN.skip(f"the model types of {_transformers(facts)} are unknown")
     elif model.model_type not in known:
         wants = _wants(facts, versions_with("transformers", "model_types", model.model_type))
         message = f"{_transformers(facts)} does not recognize the model type {model.model_type}, so it can't load it."
         if wants:
-            yield Finding("model-type-unknown", "error", f"{message} It needs {wants[0]}.", "", SOURCES, wants)
+            yield MODEL_TYPE_UNKNOWN.finding("error", f"{message} It needs {wants[0]}.", wants=wants)
         else:
             message += f" No release up to {versions('transformers')[-1]} has that architecture."
-            fix = "Install the version of transformers, or the package, that the model's page names."
             # A package of the model's makers may register the type when the script imports it.
-            yield Finding("model-type-unknown", "warning", message, fix, SOURCES)
+            yield MODEL_TYPE_UNKNOWN.finding("warning", message)
+
+
+ATTENTION_UNSUPPORTED = Problem(
+    "attention-unsupported",
+    cause="In this transformers, the model's class lacks the attention that was asked for.",
+    fix='Pass attn_implementation="eager", or upgrade transformers.',
+    sources=SOURCES,
+)
 
 
 @rule(
-    "attention-unsupported",
+    ATTENTION_UNSUPPORTED,
     title="The model supports the attention asked for",
     applies=lambda facts: _has_model_type(facts) and facts.job.attn in _ATTENTION_KINDS,
     blocked_by=("model-type-unknown",),
 )
 def attention_is_supported(facts: Facts) -> Iterator[Finding | Skip]:
-    """This release's class for the model refuses the `attn_implementation` that the job asks for.
-
-    It is a warning where the model also brings its own code, which may support it.
-    """
+    """This is an error, or a warning where the model also brings its own code, which may support it."""
     machine, attn = facts.machine, facts.job.attn or ""
     if facts.model is None or facts.model.model_type is None:
         return
     model_type, kind = facts.model.model_type, _ATTENTION_KINDS[attn]
     is_lacked = lacks_attention(machine, model_type, kind)
     if is_lacked is None or model_type not in (names(machine, "transformers", "model_types") or ()):
-        yield Skip("attention-unsupported", f"it is unknown whether this model's code supports {attn}")
+        yield ATTENTION_UNSUPPORTED.skip(f"it is unknown whether this model's code supports {attn}")
     elif is_lacked:
         lacking = versions_with("transformers", f"lacks_{kind}", model_type)
         wants = _wants(facts, versions_with("transformers", "model_types", model_type) - lacking)
@@ -82,19 +105,28 @@ def attention_is_supported(facts: Facts) -> Iterator[Finding | Skip]:
         if wants:
             message, fix = f"{message} They do in {wants[0]}; {other} works as it is.", ""
         severity: Severity = "warning" if facts.model.custom_code else "error"
-        yield Finding("attention-unsupported", severity, message, fix, SOURCES, wants)
+        yield ATTENTION_UNSUPPORTED.finding(severity, message, fix, wants=wants)
+
+
+CUSTOM_CODE_IMPORT = Problem(
+    "custom-code-import",
+    cause="The model's own code imports a name that this transformers doesn't have.",
+    fix="Install the version of transformers that the model's page names, or update its code.",
+    log_advice="Its config.json names a version too. If the model is now built in, leave out trust_remote_code.",
+    sources=SOURCES,
+)
 
 
 @rule(
-    "custom-code-import",
+    CUSTOM_CODE_IMPORT,
     title="transformers has what the model's code imports",
     applies=lambda f: _has_model_type(f) and bool(f.model and (f.model.imports or f.model.revision_imports)),
 )
 def custom_code_imports(facts: Facts) -> Iterator[Finding | Skip]:
-    """The model's custom code imports a name that this transformers doesn't have.
+    """This is an error where that code is certain to run.
 
-    It is a warning where only some revisions of the code do so and the files were not seen, and where transformers has
-    its own class for the model, which is used unless the script says `trust_remote_code=True`.
+    It is a warning where only some revisions of the code have the import and the files were not seen, and where
+    transformers has its own class for the model, which is used unless the script says `trust_remote_code=True`.
     """
     machine, model = facts.machine, facts.model
     if model is None:
@@ -104,7 +136,7 @@ def custom_code_imports(facts: Facts) -> Iterator[Finding | Skip]:
     absent = [pair for pair in pairs if answers[pair] is False]
     if not absent:
         if all(answer is None for answer in answers.values()):
-            yield Skip("custom-code-import", f"the names in {_transformers(facts)} are unknown")
+            yield CUSTOM_CODE_IMPORT.skip(f"the names in {_transformers(facts)} are unknown")
         return
 
     certain = [pair for pair in absent if pair in model.imports]
@@ -115,12 +147,5 @@ def custom_code_imports(facts: Facts) -> Iterator[Finding | Skip]:
         message += " Without trust_remote_code, transformers uses its own class for this model instead."
     suitable = [v for v in versions("transformers") if all(release_has_import(v, pair) is not False for pair in pairs)]
     wants = _wants(facts, suitable) if all(release_has_import(suitable[0], p) for p in absent if suitable) else ()
-    fix = "" if wants else "Install the version of transformers that the model's page names, or update its code."
-    yield Finding(
-        "custom-code-import",
-        "error" if certain and not model.code_may_not_run else "warning",
-        message,
-        fix,
-        SOURCES,
-        wants,
-    )
+    severity: Severity = "error" if certain and not model.code_may_not_run else "warning"
+    yield CUSTOM_CODE_IMPORT.finding(severity, message, wants=wants)

@@ -7,22 +7,31 @@ from typing import Iterator
 from preflight.base.findings import Finding, Skip
 from preflight.rules.facts import Facts
 from preflight.rules.memory import memory_fix
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 SOURCES = ("https://github.com/huggingface/transformers/blob/main/src/transformers/quantizers/quantizer_bnb_4bit.py",)
 
 
-@rule(
+LOAD_SPILLS_TO_CPU = Problem(
     "load-spills-to-cpu",
+    cause="The weights don't fit in the free GPU memory, so device_map put some of them on the CPU.",
+    fix="Free the GPU, load in 4-bit, or take a smaller model.",
+    log_advice="`preflight check --model NAME` says what it needs.",
+    sources=SOURCES,
+)
+
+
+@rule(
+    LOAD_SPILLS_TO_CPU,
     title="The device map keeps the model on the GPUs",
     applies=lambda facts: facts.job.device_map and facts.estimate is not None and bool(facts.setup.gpus),
 )
 def device_map_fits(facts: Facts) -> Iterator[Finding | Skip]:
-    """`device_map="auto"` would leave part of the model on the CPU.
+    """This is an error for training and for a bitsandbytes model, which refuses to load.
 
-    bitsandbytes then refuses to load ("Some modules are dispatched on the CPU or the disk"). Any other model loads,
-    and can generate slowly, but can't be trained. The planner leaves room unused, so this can happen to a model that
-    is a little smaller than the free memory.
+    Any other model loads and generates slowly, which is a note. `device_map="auto"` leaves room unused, so this can
+    happen to a model that is a little smaller than the free memory.
     """
     estimate, job = facts.estimate, facts.job
     if estimate is None:
@@ -33,11 +42,9 @@ def device_map_fits(facts: Facts) -> Iterator[Finding | Skip]:
             "and leaves them on the CPU"
         )
         if estimate.load_fit != "no":
-            yield Finding(
-                "load-spills-to-cpu", "info", f"{cause}: generating will be slow.", memory_fix(facts, estimate), SOURCES
-            )
+            yield LOAD_SPILLS_TO_CPU.finding("info", f"{cause}: generating will be slow.", memory_fix(facts, estimate))
         else:
             effect = "offloaded layers can't be trained" if job.trains and job.quant == "none" else "loading would fail"
-            yield Finding("load-spills-to-cpu", "error", f"{cause}: {effect}.", memory_fix(facts, estimate), SOURCES)
+            yield LOAD_SPILLS_TO_CPU.finding("error", f"{cause}: {effect}.", memory_fix(facts, estimate))
     elif any(gpu.available_mib is None for gpu in estimate.per_gpu):
-        yield Skip("load-spills-to-cpu", "a GPU's free memory is unknown")
+        yield LOAD_SPILLS_TO_CPU.skip("a GPU's free memory is unknown")

@@ -1,4 +1,4 @@
-"""Declaring rules. A rule is a small function of the facts, and its docstring is its page in docs/rules.md."""
+"""Declaring rules. A rule is a small function of the facts, which yields findings of its problems."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Callable, Iterable, Literal, NamedTuple, Sequence, Union
 
 from preflight.base.findings import Finding, Phase, Skip
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 
 Check = Callable[[Facts], Iterable[Union[Finding, Skip]]]
 Tag = Literal[
@@ -19,7 +20,7 @@ Tag = Literal[
 
 
 class Rule(NamedTuple):
-    ids: tuple[str, ...]
+    problems: tuple[Problem, ...]
     title: str
     check: Check
     applies: Callable[[Facts], bool]
@@ -27,21 +28,25 @@ class Rule(NamedTuple):
     tags: frozenset[Tag]
     stops: Phase
 
+    @property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(problem.id for problem in self.problems)
+
 
 RULES: list[Rule] = []  # in import order, so read it through `index.all_rules`
 
 
 def rule(
-    *ids: str,
+    *problems: Problem,
     title: str,
     applies: Callable[[Facts], bool] = lambda facts: True,
     blocked_by: Sequence[str] = (),
     tags: Sequence[Tag] = (),
     stops: Phase = "loading",
 ) -> Callable[[Check], Check]:
-    """Register a rule, which passes by yielding nothing.
+    """Register a rule, which passes by yielding nothing. Its docstring says in docs/rules.md how severe a finding is.
 
-    ids: every id that its findings may have; the first names the rule when it passes or is skipped.
+    problems: all that it may find; the first names the rule when it passes or is skipped.
     title: the healthy state, in a few words.
     applies: where false, the rule neither passes nor is skipped.
     blocked_by: findings, of any rule or matrix entry, whose cause would make this rule's result meaningless.
@@ -50,7 +55,7 @@ def rule(
     """
 
     def register(check: Check) -> Check:
-        RULES.append(Rule(ids, title, check, applies, blocked_by, frozenset(tags), stops))
+        RULES.append(Rule(problems, title, check, applies, blocked_by, frozenset(tags), stops))
         return check
 
     return register

@@ -10,12 +10,12 @@ from preflight.matrix.good_sets import CORE_LIBRARIES
 from preflight.memory.context_size import context_mib
 from preflight.rules.facts import Facts
 from preflight.rules.memory import SOURCES as MEMORY_SOURCES
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 
 if TYPE_CHECKING:
     from preflight.rehearsal.record import Failure
 
-FAILED, OUT_OF_MEMORY = "rehearsal-failed", "rehearsal-out-of-memory"
 SOURCES = ("https://github.com/huggingface/transformers/blob/main/src/transformers/trainer.py",)
 
 _EXTRAPOLATION_ERROR = 0.03
@@ -30,20 +30,29 @@ _FIXES = {
     "timeout": "Allow more time with `--rehearse-timeout`. If it stops there again, the job would hang too.",
     "killed": "Free some RAM, and rehearse again.",
 }
-_GENERAL_FIX = "Install a known-good set of versions (`-v` shows the nearest), and rehearse again."
+_SHRINK_WEIGHTS = "Quantize, or use a smaller model."
+
+
+REHEARSAL_FAILED = Problem(
+    "rehearsal-failed",
+    cause="A stage of preflight's rehearsal raised an exception, crashed, or silently didn't do what was asked.",
+    fix="Install a known-good set of versions (`-v` shows the nearest), and rehearse again.",
+    log_advice="If the rehearsal's own finding has another fix, follow that one.",
+    sources=SOURCES,
+)
 
 
 @rule(
-    FAILED,
+    REHEARSAL_FAILED,
     title="The rehearsal found no fault",
     applies=lambda facts: facts.rehearsal is not None and bool(facts.rehearsal.failures or facts.rehearsal.size),
     stops="training",
 )
 def rehearsal_failures(facts: Facts) -> Iterator[Finding]:
-    """A stage of `--rehearse` raised, crashed, or silently didn't do what was asked.
+    """This is an error, which names the stage, the root exception and the library's frame.
 
-    The finding names the stage, the root exception and the library's frame. A hang, a kill by the system and a saved
-    model that doesn't load again are warnings. What the rehearsal's own shrinking may have caused is only a skip.
+    A hang, a kill by the system and a saved model that doesn't load again are warnings. What the rehearsal's own
+    shrinking may have caused is only a skip.
     """
     for failure in facts.rehearsal.failures if facts.rehearsal else ():
         yield failure_finding(failure, facts)
@@ -56,7 +65,7 @@ def failure_finding(failure: Failure, facts: Facts) -> Finding:
         path, line, function, code = failure.frame
         operation = f" Run synchronously, the operation at fault is `{code}`." if failure.synchronous else ""
         sentences.append(f"It happened in {function}, at {path}:{line}.{operation}")
-    fix, sources = _FIXES.get(failure.kind, _GENERAL_FIX), SOURCES
+    fix, sources = _FIXES.get(failure.kind, REHEARSAL_FAILED.fix), SOURCES
     if failure.causes:
         cause = failure.causes[0]
         sentences.append(f"A {cause.confidence} cause ({cause.id}): {cause.cause}")
@@ -64,16 +73,26 @@ def failure_finding(failure: Failure, facts: Facts) -> Finding:
     is_about_peft = failure.stage == "adapters" or failure.message == "No module named 'peft'"
     is_a_guess = is_about_peft and facts.setup.need_of("peft") == "guessed"
     severity: Severity = "warning" if failure.kind in _NOT_CERTAIN or is_a_guess else "error"
-    return Finding(FAILED, severity, " ".join(sentences), fix, sources)
+    return REHEARSAL_FAILED.finding(severity, " ".join(sentences), fix, sources=sources)
 
 
 def has_measured(facts: Facts) -> bool:
     return facts.rehearsal is not None and bool(facts.rehearsal.memory or facts.rehearsal.overflowed_in)
 
 
-@rule(OUT_OF_MEMORY, title="The rehearsed job fits in GPU memory", applies=has_measured, stops="training")
+REHEARSAL_OUT_OF_MEMORY = Problem(
+    "rehearsal-out-of-memory",
+    cause="preflight's rehearsal measured that the job needs more GPU memory than is free.",
+    fix="Lower `--batch-size` or `--seq-len`.",
+    log_advice=f"If it ran out while loading, that won't help. {_SHRINK_WEIGHTS}",
+    sources=MEMORY_SOURCES,
+)
+OUT_OF_MEMORY = REHEARSAL_OUT_OF_MEMORY.id
+
+
+@rule(REHEARSAL_OUT_OF_MEMORY, title="The rehearsed job fits in GPU memory", applies=has_measured, stops="training")
 def rehearsed_memory(facts: Facts) -> Iterator[Finding]:
-    """The memory that `--rehearse` measured, extrapolated to every layer, is more than the GPU has free.
+    """This is an error, drawn from the memory of a few layers and extrapolated to all of them.
 
     It is a warning where the job is within a tenth of the limit, or where its batch and length were assumed.
     """
@@ -93,18 +112,26 @@ def rehearsed_memory(facts: Facts) -> Iterator[Finding]:
         is_over, in_loading = True, rehearsal.overflowed_in == "load"
     is_a_guess = job.is_assumed("dtype") if in_loading else job.is_assumed("batch_size") and job.is_assumed("seq_len")
     is_certain = is_over and (not is_a_guess or (in_loading and job.dtype != "fp32"))
-    fix = "Quantize, or use a smaller model." if in_loading else "Lower `--batch-size` or `--seq-len`."
+    fix = _SHRINK_WEIGHTS if in_loading else REHEARSAL_OUT_OF_MEMORY.fix
     message = f"{message}; {free / 1024:.1f} GiB is free."
-    yield Finding(OUT_OF_MEMORY, "error" if is_certain else "warning", message, fix, MEMORY_SOURCES)
+    yield REHEARSAL_OUT_OF_MEMORY.finding("error" if is_certain else "warning", message, fix)
+
+
+REHEARSAL_SUGGESTED = Problem(
+    "rehearsal-suggested",
+    cause="A library is newer than any that the matrix ran, or the architecture isn't modelled.",
+    fix="Add `--rehearse`, which runs it small.",
+    sources=SOURCES,
+)
 
 
 @rule(
-    "rehearsal-suggested",
+    REHEARSAL_SUGGESTED,
     title="The libraries and the architecture are known",
     applies=lambda facts: facts.rehearsal is None and facts.model is not None and facts.model.found_in is not None,
 )
 def worth_rehearsing(facts: Facts) -> Iterator[Finding]:
-    """A library is newer than any that the matrix ran, or the architecture isn't modelled."""
+    """This is a note, given only on a real machine that has torch."""
     if facts.model is None or facts.machine.gpu_assumed or "torch" not in facts.machine.packages:
         return
     newer = [f"{name} {facts.machine.packages[name]}" for name in CORE_LIBRARIES if _is_newer_than_matrix(name, facts)]
@@ -113,7 +140,7 @@ def worth_rehearsing(facts: Facts) -> Iterator[Finding]:
         reasons.append(f"the {facts.model.model_type} architecture isn't modelled")
     if reasons:
         message = f"Only a real run can vouch for this job: {', and '.join(reasons)}."
-        yield Finding("rehearsal-suggested", "info", message, "Add `--rehearse`, which runs it small.", SOURCES)
+        yield REHEARSAL_SUGGESTED.finding("info", message)
 
 
 def _is_newer_than_matrix(library: str, facts: Facts) -> bool:

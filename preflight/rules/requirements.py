@@ -11,6 +11,7 @@ from preflight.machine.packages import presence
 from preflight.machine.record import Machine, UnmetRequirement
 from preflight.matrix.ranges import within
 from preflight.rules.facts import Facts
+from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
 from preflight.rules.train_args import SOURCES, library
 
@@ -22,28 +23,41 @@ def _has_transformers(facts: Facts) -> bool:
     return "transformers" in facts.machine.packages
 
 
-@rule(
+REQUIREMENT_CHECKED_AT_IMPORT = Problem(
     "requirement-checked-at-import",
+    cause="transformers checks its requirements when it is imported, and one is not met.",
+    fix="Install the version that the error asks for, or a transformers that accepts the installed one.",
+    sources=SOURCES,
+)
+
+
+@rule(
+    REQUIREMENT_CHECKED_AT_IMPORT,
     title="transformers has the versions that it insists on",
     applies=_has_transformers,
     tags=("stack",),
 )
 def checked_at_import(facts: Facts) -> Iterator[Finding | Skip]:
-    """transformers checks the versions of some of its requirements when it is imported, and stops.
-
-    It is a warning for a described build between releases, whose own list may differ.
-    """
+    """This is an error, or a warning for a described build between releases, whose requirements may differ."""
     transformers, refused = library(facts, "transformers"), _refused(facts.machine, "import_checks")
     if names(facts.machine, "transformers", "import_checks") is None:
-        yield Skip("requirement-checked-at-import", f"what {transformers} checks is unknown")
+        yield REQUIREMENT_CHECKED_AT_IMPORT.skip(f"what {transformers} checks is unknown")
     elif refused:
         message = f"{transformers} checks its requirements at import, and stops: {_told(refused)}."
         wants = tuple(_cure(facts.machine, item) for item in refused)
-        yield Finding("requirement-checked-at-import", _severity(facts.machine), message, "", SOURCES, wants)
+        yield REQUIREMENT_CHECKED_AT_IMPORT.finding(_severity(facts.machine), message, wants=wants)
+
+
+REQUIREMENT_CHECKED_BY_TRAINER = Problem(
+    "requirement-checked-by-trainer",
+    cause="The Trainer needs accelerate, which is not installed or is too old.",
+    fix="Install the accelerate that the error asks for. In a notebook, restart the kernel afterwards.",
+    sources=SOURCES,
+)
 
 
 @rule(
-    "requirement-checked-by-trainer",
+    REQUIREMENT_CHECKED_BY_TRAINER,
     title="accelerate is new enough for the Trainer",
     applies=lambda f: (
         _has_transformers(f) and f.job.trains and bool(names(f.machine, "transformers", "trainer_checks"))
@@ -53,14 +67,14 @@ def checked_at_import(facts: Facts) -> Iterator[Finding | Skip]:
     stops="training",
 )
 def checked_by_trainer(facts: Facts) -> Iterator[Finding]:
-    """The Trainer checks accelerate's version when it starts. It is a warning where training is only assumed."""
+    """This is an error, or a warning where training is only assumed."""
     at_import = _needs(_refused(facts.machine, "import_checks"))
     refused = [item for item in _refused(facts.machine, "trainer_checks") if item.needs not in at_import]
     if refused:
         message = f"The Trainer of {library(facts, 'transformers')} refuses to start: {_told(refused)}."
         severity = "warning" if facts.setup.training_is_a_guess else _severity(facts.machine)
         wants = tuple(item.needs + item.specifier for item in refused)
-        yield Finding("requirement-checked-by-trainer", severity, message, "", SOURCES, wants)
+        yield REQUIREMENT_CHECKED_BY_TRAINER.finding(severity, message, wants=wants)
 
 
 def _severity(machine: Machine) -> Severity:
@@ -87,12 +101,19 @@ def _cure(machine: Machine, item: UnmetRequirement) -> str:
     return nearest_requirement("transformers", suitable, machine.release_of("transformers")) or "transformers"
 
 
-@rule("unmet-requirement", title="Declared requirements are met", applies=lambda facts: bool(facts.machine.packages))
-def unmet_requirements(facts: Facts) -> Iterator[Finding | Skip]:
-    """A library that the job imports declares a requirement that isn't met, as `pip check` would say.
+UNMET_REQUIREMENT = Problem(
+    "unmet-requirement",
+    cause="A library that the job imports declares a requirement that isn't met, as `pip check` would say.",
+    fix="Install the versions that the library declares.",
+)
 
-    Such stacks often work, so this is a warning. The ones known to break have entries of their own. On a described
-    machine, it covers what the judged libraries declare of each other.
+
+@rule(UNMET_REQUIREMENT, title="Declared requirements are met", applies=lambda facts: bool(facts.machine.packages))
+def unmet_requirements(facts: Facts) -> Iterator[Finding | Skip]:
+    """This is a warning, since such stacks often work.
+
+    The ones known to break have entries of their own. On a described machine, only what the judged libraries require of
+    each other is checked.
     """
     machine, setup = facts.machine, facts.setup
     declared = machine.unmet_requirements
@@ -101,7 +122,7 @@ def unmet_requirements(facts: Facts) -> Iterator[Finding | Skip]:
         declared = tuple(item for name in imported for item in _unmet_by_release(machine, name))
         untested = [library(facts, name) for name in imported if not stand_in(name, machine.packages[name])]
         if untested:
-            yield Skip("unmet-requirement", f"untested, so what they declare is unknown: {', '.join(untested)}")
+            yield UNMET_REQUIREMENT.skip(f"untested, so what they declare is unknown: {', '.join(untested)}")
     enforced = _refused(machine, "import_checks") + (_refused(machine, "trainer_checks") if facts.job.trains else [])
     unmet = [
         item
@@ -113,7 +134,7 @@ def unmet_requirements(facts: Facts) -> Iterator[Finding | Skip]:
     if unmet:
         message = f"Declared requirements aren't met, which may break an import: {_told(unmet)}."
         wanted = tuple(dict.fromkeys(item.needs + item.specifier for item in unmet))
-        yield Finding("unmet-requirement", "warning", message, wants=wanted)
+        yield UNMET_REQUIREMENT.finding("warning", message, wants=wanted)
 
 
 def _unmet_by_release(machine: Machine, package: str) -> Iterator[UnmetRequirement]:

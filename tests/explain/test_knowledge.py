@@ -9,6 +9,7 @@ from preflight.rules.index import all_rules
 from tests.explain.logs import explain, plain
 from tests.setups import ROOT
 
+PROBLEMS = {problem.id: problem for rule in all_rules() for problem in rule.problems}
 WITHOUT_A_TEXT_OF_THEIR_OWN = {
     "mig-instance",
     "rehearsal-suggested",
@@ -36,11 +37,26 @@ def test_ids_are_unique():
     assert len(ids) == len(set(ids))
 
 
-def test_a_row_has_its_own_words_unless_the_matrix_has_them():
+def test_a_row_has_its_own_words_unless_a_rule_or_the_matrix_has_them():
     entries = {entry.id for entry in load_matrix().bad}
     for row in read_tables()["cause"]:
-        own = [key for key in ("cause", "fix", "sources") if row.get(key)]
-        assert len(own) == (0 if row["id"] in entries else 3), row["id"]
+        if row["id"] not in PROBLEMS:
+            own = [key for key in ("cause", "fix", "sources") if row.get(key)]
+            assert len(own) == (0 if row["id"] in entries else 3), row["id"]
+
+
+def test_a_row_may_not_word_a_rule_s_cause_or_fix():
+    worded = [row["id"] for row in read_tables()["cause"] if row["id"] in PROBLEMS and row.keys() & {"cause", "fix"}]
+    assert worded == [], "declare them in the rule's Problem"
+
+
+def test_a_rule_s_id_is_explained_in_its_declared_words():
+    in_logs = {known.id: known for known in load_knowledge().causes if known.id in PROBLEMS}
+    for name, known in in_logs.items():
+        problem = PROBLEMS[name]
+        assert (known.cause, known.fix) == (problem.cause, f"{problem.fix}\n{problem.log_advice}".strip())
+        assert problem.fix and known.sources, name
+    assert {name for name, problem in PROBLEMS.items() if problem.log_advice} <= set(in_logs)
 
 
 def test_every_rule_whose_fault_crashes_a_job_has_a_symptom():

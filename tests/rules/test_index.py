@@ -8,6 +8,7 @@ from preflight.matrix.load import load_matrix
 from preflight.rules import index
 from preflight.rules.index import all_rules, ids_tagged
 from preflight.rules.live import settled_ids
+from preflight.rules.problem import Problem
 from tests.setups import ROOT, run_python
 
 ORDER = """
@@ -53,7 +54,7 @@ def test_rules_keep_their_order():
 
 def test_the_order_ignores_which_rule_was_registered_first(monkeypatch):
     rules = all_rules()
-    later = [rules[0]._replace(ids=(name,)) for name in ("zz-one", "zz-two")]
+    later = [rules[0]._replace(problems=(Problem(name, ""),)) for name in ("zz-one", "zz-two")]
     monkeypatch.setattr(index, "RULES", [*rules, *later][::-1])
     assert names(all_rules()) == [*names(rules), "zz-one", "zz-two"]
 

@@ -1,0 +1,37 @@
+"""What one finding id means. `check`, `explain` and docs/rules.md all take its words from here."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from preflight.base.findings import Finding, Severity, Skip
+
+
+class Problem(NamedTuple):
+    """The cause and the fix are general: they must read well under a crash log, where the job is unknown."""
+
+    id: str
+    cause: str
+    fix: str = ""  # empty for a note that needs no action
+    log_advice: str = ""  # `explain` adds it to the fix, for what a check would have ruled out or worked out
+    sources: tuple[str, ...] = ()
+
+    def finding(
+        self,
+        severity: Severity,
+        message: str | None = None,
+        fix: str | None = None,
+        *,
+        sources: tuple[str, ...] | None = None,
+        wants: tuple[str, ...] = (),
+    ) -> Finding:
+        """Return a finding with the declared cause, fix and sources, except where more exact ones are given.
+
+        With `wants` the fix stays empty, and the judge fills in the install command.
+        """
+        if fix is None:
+            fix = "" if wants else self.fix
+        return Finding(self.id, severity, message or self.cause, fix, sources or self.sources, wants)
+
+    def skip(self, reason: str) -> Skip:
+        return Skip(self.id, reason)
