@@ -42,7 +42,9 @@ def _fault(fields: Fields) -> Fault:
     places: Any = fields.values.get("places")
     if not (isinstance(places, list) and places):
         fields.refuse("places", "a list with at least one place")
-    return Fault(fields.amount("rows") or 1, tuple(map(str, places)), fields.text("detail") or "")
+    return Fault(
+        fields.amount("rows") or 1, tuple(map(str, places)), fields.text("detail") or "", fields.text("cause") or ""
+    )
 
 
 def _id(fields: Fields, key: str) -> int | None:

@@ -21,7 +21,7 @@ class ChildError(Exception):
 
 
 def run_scanner(python: str, order: Mapping[str, Any]) -> dict[str, Any]:
-    """The answer has one key: `summary`, `lacking` or `refused`."""
+    """Return the scanner's answer, which has `summary`, `refused`, or `lacking` with `is_missing`."""
     try:
         # -B: a check writes nothing into the environment that it judges.
         child = subprocess.Popen(

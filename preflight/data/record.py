@@ -10,6 +10,8 @@ class Fault(NamedTuple):
     rows: int
     places: tuple[str, ...]  # the first few, such as "line 7"
     detail: str = ""  # about the first
+    # Why the first is unreadable: not-utf8, lfs-pointer, cut-short or bad-row. Empty for other kinds, or if unknown.
+    cause: str = ""
 
 
 class Data(NamedTuple):

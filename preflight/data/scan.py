@@ -74,7 +74,7 @@ def _summary(order: Mapping[str, Any], pythons: Sequence[str]) -> dict[str, Any]
             raise InputError(answer["refused"])
         if "summary" in answer:
             return dict(answer["summary"])
-        reason = f"{answer['lacking']}; {_INSTALL}" if "missing" in answer["lacking"] else answer["lacking"]
+        reason = f"{answer['lacking']}; {_INSTALL}" if answer["is_missing"] else answer["lacking"]
     if order["tokenizer"]:
         return {**_summary({**order, "tokenizer": None}, pythons), "why_no_lengths": reason}
     raise _NotScannedError(reason)

@@ -17,6 +17,12 @@ COLUMN_SOURCES = ("https://github.com/simplescaling/s1/issues/39",)
 
 _FIRST_TO_READ_MARKED_ARRAYS = (5, 0, 1)
 _FIX_ROWS = "Mend or remove those rows."
+_FIX_BY_CAUSE = {
+    "not-utf8": "Save it as UTF-8.",
+    "lfs-pointer": "Run `git lfs pull` in its repository.",
+    "cut-short": "Download or export it again.",
+    "bad-row": _FIX_ROWS,
+}
 _CHECK_NAMES_THEM = "`preflight check --data FILE` names the lines."
 
 
@@ -68,13 +74,13 @@ def data_loads(facts: Facts) -> Iterator[Finding | Skip]:
     data, datasets = data_of(facts), facts.machine.release_of("datasets")
     if fault := data.faults.get("unreadable"):
         message = f"{data.name} can't be loaded: {fault.detail}, at {places_of(fault)}."
-        yield DATA_UNREADABLE.finding("error", message, _mending(fault))
+        yield DATA_UNREADABLE.finding("error", message, _FIX_BY_CAUSE.get(fault.cause))
     elif fault := data.faults.get("encoding"):
         message = (
             f"{fault.places[0]} is saved as {fault.detail}, as a PowerShell redirect saves text. "
             "datasets reads UTF-8, and would fail on it."
         )
-        yield DATA_UNREADABLE.finding("error", message, "Save it as UTF-8.")
+        yield DATA_UNREADABLE.finding("error", message, _FIX_BY_CAUSE["not-utf8"])
     elif "marked-array" in data.faults and datasets is not None and datasets < _FIRST_TO_READ_MARKED_ARRAYS:
         message = f"{data.name} is a JSON array with a byte-order mark, which datasets can't load before 5.0.1."
         yield DATA_UNREADABLE.finding("error", message, "Save it as UTF-8 without a BOM.")
@@ -97,14 +103,6 @@ def data_loads(facts: Facts) -> Iterator[Finding | Skip]:
     if fault := data.faults.get("constant"):
         message = f"{data.name} holds {fault.detail}, which isn't JSON, at {places_of(fault)}. datasets may refuse it."
         yield DATA_DIALECT.finding("warning", message, "Write null in its place.")
-
-
-def _mending(fault: Fault) -> str:
-    if "UTF-8" in fault.detail:
-        return "Save it as UTF-8."
-    if "LFS" in fault.detail:
-        return "Run `git lfs pull` in its repository."
-    return "Download or export it again." if "cut short" in fault.detail else _FIX_ROWS
 
 
 DATA_MISSING_COLUMN = Problem(

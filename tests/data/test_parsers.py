@@ -145,6 +145,25 @@ def test_a_file_is_unreadable_exactly_where_datasets_fails(tmp_path, name, conte
 
 
 @pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.jsonl", '{"text": "中文"}\n'.encode("gbk"), "not-utf8"),
+        ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", "lfs-pointer"),
+        ("a.jsonl.gz", gzip.compress(GOOD.encode() * 99)[:-12], "cut-short"),
+        ("a.json", '[{"text": "a"}', "cut-short"),
+        ("a.json", '[{"text": "a"},', "cut-short"),
+        ("a.json", '[{"text": "a"} {"text": "b"}]', "bad-row"),
+        ("a.jsonl", GOOD + "{text}\n", "bad-row"),
+        ("a.jsonl", '{"text": "\\ud83d"}\n', "bad-row"),
+        ("a.csv", "text,n\nb,2,3\n", "bad-row"),
+    ],
+    ids=range(9),
+)
+def test_an_unreadable_file_has_a_cause(tmp_path, name, content, cause):
+    assert scanned(write(tmp_path / name, content)).faults["unreadable"].cause == cause
+
+
+@pytest.mark.parametrize(
     ("name", "start", "filler", "complaint"),
     [("a.jsonl", '{"text": "', "a", "longer than"), ("a.txt", "", "a", "longer than"), ("a.json", "", "[", "nested")],
 )

@@ -1,5 +1,6 @@
 import pytest
 
+from preflight.data.as_json import data_from_json
 from preflight.data.record import Data, Fault
 from preflight.model.record import Tokenizer
 from preflight.rules.judge import judge
@@ -41,6 +42,24 @@ def severities(data, *args, **kwargs):
 )
 def test_each_fault_gives_one_finding(data, expected):
     assert severities(data) == expected
+
+
+@pytest.mark.parametrize(
+    ("stored", "fix"),
+    [
+        ({"cause": "not-utf8"}, "as UTF-8"),
+        ({"cause": "lfs-pointer"}, "git lfs pull"),
+        ({"cause": "cut-short"}, "Download or export"),
+        ({"cause": "bad-row"}, "remove those rows"),
+        ({"cause": "of-a-later-release"}, "Correct the file"),
+        ({}, "Correct the file"),
+    ],
+)
+def test_the_fix_for_an_unreadable_file_follows_its_cause_and_not_its_words(stored, fix):
+    fault = {"rows": 1, "places": ["line 4"], "detail": "UTF-8, LFS, cut short", **stored}
+    data = data_from_json({"format": "json", "faults": {"unreadable": fault}})
+    (finding,) = judge(facts()._replace(data=data)).findings
+    assert fix in finding.fix
 
 
 @pytest.mark.parametrize(("version", "expected"), [("5.0.0", {"data-unreadable": "error"}), ("5.0.1", {}), (None, {})])

@@ -19,6 +19,10 @@ class _LackingError(Exception):
     """This interpreter can't do the scan. The message is the reason."""
 
 
+class _MissingLibraryError(_LackingError):
+    """Installing a library would let it do the scan."""
+
+
 class _Progress:
     """Writing also ends this process once its parent is gone."""
 
@@ -39,7 +43,7 @@ def _library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise _LackingError(f"{name} is missing or broken") from None
+        raise _MissingLibraryError(f"{name} is missing or broken") from None
 
 
 def _tokenizer(path: str) -> Any:
@@ -60,7 +64,7 @@ def _answer(order: Mapping[str, Any]) -> dict[str, Any]:
         tokenizer = _tokenizer(order["tokenizer"]) if order["tokenizer"] else None
         return {"summary": scan_files(order, tokenizer, _Progress())}
     except _LackingError as error:
-        return {"lacking": str(error)}
+        return {"lacking": str(error), "is_missing": isinstance(error, _MissingLibraryError)}
     except RefusedError as error:
         return {"refused": str(error)}
     except OSError as error:

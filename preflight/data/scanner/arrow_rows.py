@@ -43,7 +43,7 @@ def arrow_rows(file: IO[bytes], is_parquet: bool, wanted: Collection[str]) -> Ro
                 yield number, dict(zip(names, values))
     except _FAILURES as error:
         reason = f"it is cut short or damaged, or is not {'Parquet' if is_parquet else 'Arrow'}"
-        raise UnreadableError(0, f"{reason} ({type(error).__name__})") from None
+        raise UnreadableError(0, f"{reason} ({type(error).__name__})", "cut-short") from None
 
 
 def _parquet_batches(file: IO[bytes]) -> Iterator[Any]:

@@ -78,10 +78,10 @@ def _ending_in_flaw(rows: Rows, summary: Summary, name: str) -> Rows:
         yield from rows
     except UnreadableError as error:
         summary.is_complete = False
-        yield error.line, Flaw("unreadable", str(error))
+        yield error.line, error.flaw
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeDecodeError):
         summary.is_complete = False
-        yield 0, Flaw("unreadable", "it is cut short or damaged")
+        yield 0, Flaw("unreadable", "it is cut short or damaged", "cut-short")
     except RefusedError as error:
         raise RefusedError(f"{name}: {error}") from None
 
@@ -89,7 +89,7 @@ def _ending_in_flaw(rows: Rows, summary: Summary, name: str) -> Rows:
 def _rows(file: io.BufferedReader, form: str, named: Sequence[str]) -> Rows:
     head = file.peek(len(_LFS_POINTER))
     if head.startswith(_LFS_POINTER):
-        raise UnreadableError(0, "it is a Git LFS pointer, and not the data")
+        raise UnreadableError(0, "it is a Git LFS pointer, and not the data", "lfs-pointer")
     if head.startswith(_ZIP):
         raise RefusedError("it is a zip archive or a workbook; unpack it, or export it as CSV")
     if form in COLUMNAR:

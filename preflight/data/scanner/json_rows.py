@@ -57,15 +57,16 @@ class _Cursor:
 
     def take(self, *allowed: str) -> str:
         character = self.peek()
+        if not character:
+            raise self._cut_short()
         if character not in allowed:
-            expected = " or ".join(map(repr, allowed))
-            raise UnreadableError(self.line, f"expecting {expected}" if character else "the file is cut short")
+            raise UnreadableError(self.line, f"expecting {' or '.join(map(repr, allowed))}")
         self.index += 1
         return character
 
     def value(self, decoder: json.JSONDecoder) -> Any:
         if not self.peek():
-            raise UnreadableError(self.line, "the file is cut short")
+            raise self._cut_short()
         while True:
             try:
                 value, end = decoder.raw_decode(self.window, self.index)
@@ -92,6 +93,9 @@ class _Cursor:
                 found = len(self.window)
                 break
         self.move_to(found)
+
+    def _cut_short(self) -> UnreadableError:
+        return UnreadableError(self.line, "the file is cut short", "cut-short")
 
     def _extend_row(self) -> bool:
         if len(self.window) - self.index > ROW_LIMIT + _LONGEST_TOKEN:
@@ -127,7 +131,7 @@ def _one_after_another(cursor: _Cursor) -> Rows:
             bad_rows += 1
             if bad_rows == _MOST_BAD_ROWS:
                 raise
-            yield line, Flaw("unreadable", str(error))
+            yield line, error.flaw
             cursor.skip_to_next_row()
 
 

@@ -15,14 +15,16 @@ class Flaw(NamedTuple):
 
     kind: str
     detail: str
+    cause: str = ""  # as in preflight.data.record.Fault
 
 
 class UnreadableError(Exception):
     """The file can't be read past this line. Line 0 is the file as a whole."""
 
-    def __init__(self, line: int, reason: str) -> None:
+    def __init__(self, line: int, reason: str, cause: str = "bad-row") -> None:
         super().__init__(reason)
         self.line = line
+        self.flaw = Flaw("unreadable", reason, cause)
 
 
 class RefusedError(Exception):
@@ -38,4 +40,5 @@ def check_decoded(text: str, first_line: int) -> None:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise UnreadableError(first_line + text.count("\n", 0, error.start), "the text is not UTF-8") from None
+        line = first_line + text.count("\n", 0, error.start)
+        raise UnreadableError(line, "the text is not UTF-8", "not-utf8") from None

@@ -36,8 +36,8 @@ class Summary:
         self.lowest_id = 0
         self.highest_id = 0
 
-    def note(self, kind: str, place: str, detail: str = "") -> None:
-        fault = self.faults.setdefault(kind, {"rows": 0, "places": [], "detail": detail})
+    def note(self, kind: str, place: str, detail: str = "", cause: str = "") -> None:
+        fault = self.faults.setdefault(kind, {"rows": 0, "places": [], "detail": detail, "cause": cause})
         fault["rows"] += 1
         if len(fault["places"]) < _PLACES_NAMED:
             fault["places"].append(place)
@@ -47,7 +47,7 @@ class Summary:
 
     def add(self, row: Any, layout: Layout | None, place: str) -> None:
         if isinstance(row, Flaw):
-            self.note(row.kind, place, row.detail)
+            self.note(row.kind, place, row.detail, row.cause)
             return
         if not isinstance(row, dict):
             self.note("not-object", place)
@@ -69,7 +69,7 @@ class Summary:
         try:
             size = len(text.encode())
         except UnicodeEncodeError:
-            self.note("unreadable", place, "an escape holds half of a surrogate pair, as a cut emoji does")
+            self.note("unreadable", place, "an escape holds half of a surrogate pair, as a cut emoji does", "bad-row")
             return
         is_bare = layout.required == PLAIN_TEXT.required and len(turns) == 1
         if text:

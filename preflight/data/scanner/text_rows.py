@@ -54,7 +54,7 @@ def table_rows(file: IO[str], delimiter: str) -> Rows:
             if not header:
                 header = cells
             elif len(cells) > len(header):
-                yield start, Flaw("unreadable", f"{len(cells)} fields under a header of {len(header)}")
+                yield start, Flaw("unreadable", f"{len(cells)} fields under a header of {len(header)}", "bad-row")
             elif len(cells) > 1 or "".join(cells).strip():
                 yield start, dict(zip(header, cells))
             start = lines.count + 1
