@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
@@ -10,13 +9,14 @@ from preflight.base.findings import Finding, Severity, Skip
 from preflight.cluster.all_reduce import choose_backend, failure, ranks_sharing_cards, stragglers, summarize
 from preflight.cluster.compare import TOPICS, difference_findings, find_differences, group_nodes, nodes_of
 from preflight.cluster.record import AllReduce, Checked, ClusterReport, Member, Reduced, Spread
+from preflight.matrix.load import load_matrix
 from preflight.report.numbering import named
+from preflight.rules.index import ids_tagged
 from preflight.rules.judge import GRAVITY, Verdict
 
 IDS = ("rank-stalled", "rank-check-failed", "ranks-share-gpu", "ranks-without-gpu", "all-reduce-failed", *TOPICS)
 
 _STALL_FIX = "Look at that node's log, GPUs and file systems. If it is only slow, raise --timeout."
-_FIGURES = r"[\d.,]+ [MGT]iB| \(most of all [^)]*\)"  # what varies between ranks with one and the same fault
 
 
 class Answers(NamedTuple):
@@ -128,11 +128,15 @@ def _misplaced_ranks(members: Sequence[Member], checks: Mapping[int, Checked]) -
 
 
 def _once_each(checks: Mapping[int, Checked], field: str) -> list[Spread]:
-    """Findings that differ only in their sizes are one, with the figures of the rank that has least memory free."""
+    """Return each problem once. Where the ranks' sizes differ, those of the rank with least free memory are shown."""
+    with_sizes = ids_tagged("sizes").union(entry.id for entry in load_matrix().bad if entry.explains_memory)
+    with_cause = ids_tagged("gpu-memory")
     alike: dict[object, dict[int, Finding]] = defaultdict(dict)
     for rank, checked in checks.items():
         for finding in getattr(checked, field):
-            alike[finding.id, finding.severity, re.sub(_FIGURES, "", finding.message)][rank] = finding
+            message = "" if finding.id in with_sizes else finding.message
+            cause = checked.memory_cause if finding.id in with_cause else ""
+            alike[finding.id, finding.severity, message, cause][rank] = finding
     spreads = []
     for by_rank in alike.values():
         fullest = min(by_rank, key=lambda rank: _free_mib(checks[rank]))

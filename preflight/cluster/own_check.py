@@ -27,8 +27,9 @@ from preflight.model.record import Model
 from preflight.report.privacy import scrubbed_text
 from preflight.report.record import Report
 from preflight.rules.facts import Facts
-from preflight.rules.gpus import PLAN_INSTEAD
+from preflight.rules.gpus import without_plan_flag
 from preflight.rules.host_memory import host_memory
+from preflight.rules.memory import memory_cause
 
 _HOST_MEMORY = "host-memory"
 _PATHS = ("model", "data", "output_dir", "adapter")  # which may well differ from node to node
@@ -76,6 +77,7 @@ def check_rank(
         lacks_gpu=visible == () or machine.nvml_fault is not None,
         has_nccl=has_nccl and build is not None and build.kind == "cuda",
         required_mib=report.memory.required_mib if report.memory else None,
+        memory_cause=memory_cause(report.gpus, report.memory) if report.gpus and report.memory else "",
     )
 
 
@@ -124,8 +126,5 @@ def _settings(report: Report) -> dict[str, str]:
 
 def _scrubbed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """Only this node knows its own user, home folder and tokens."""
-    return tuple(one._replace(message=scrubbed_text(one.message), fix=_fix(one)) for one in findings)
-
-
-def _fix(finding: Finding) -> str:
-    return "" if finding.fix == PLAN_INSTEAD else scrubbed_text(finding.fix)  # that flag is `check`'s alone
+    shown = map(without_plan_flag, findings)
+    return tuple(one._replace(message=scrubbed_text(one.message), fix=scrubbed_text(one.fix)) for one in shown)

@@ -33,6 +33,7 @@ class Checked(NamedTuple):
     lacks_gpu: bool = False  # known to have none
     has_nccl: bool = False
     required_mib: int | None = None
+    memory_cause: str = ""  # what a shortage on its GPU would be blamed on; empty where unknown
 
 
 class Member(NamedTuple):

@@ -9,7 +9,7 @@ from preflight.machine.visible import VARIABLE
 from preflight.report.problems import finding_lines
 from preflight.report.text import Console, counted, safe, size
 from preflight.report.verdict import cards_text, job_text
-from preflight.rules.gpus import PLAN_INSTEAD
+from preflight.rules.gpus import without_plan_flag
 
 if TYPE_CHECKING:
     from preflight.explain.record import Explanation
@@ -27,8 +27,7 @@ def brief_text(report: Report, problems: Sequence[Finding]) -> str:
     noun = "new problem" if len(problems) < len(problems_of(report)) else "problem"
     found = counted(len(problems), noun) if problems else f"no {noun}"
     summary = f"found {found} in {_subject(report)}, {_place(report)}{'' if problems else _memory(report)}"
-    # A script has no flags to add.
-    shown = [finding._replace(fix="") if finding.fix == PLAN_INSTEAD else finding for finding in problems]
+    shown = [without_plan_flag(finding) for finding in problems]
     return "\n".join([safe(summary), *finding_lines(shown, Console())])
 
 

@@ -43,7 +43,12 @@ DOWNLOAD_SPACE = Problem(
 )
 
 
-@rule(DOWNLOAD_SPACE, title="The download fits on the hub cache's volume", applies=_downloads)
+@rule(
+    DOWNLOAD_SPACE,
+    title="The download fits on the hub cache's volume",
+    applies=_downloads,
+    tags=("sizes",),
+)
 def download_space(facts: Facts) -> Iterator[Finding | Skip]:
     """This is an error where the download is certain to go there.
 
@@ -79,6 +84,7 @@ CHECKPOINT_SPACE = Problem(
     CHECKPOINT_SPACE,
     title="The checkpoints fit on the output folder's volume",
     applies=_saves,
+    tags=("sizes",),
     stops="training",
 )
 def checkpoint_space(facts: Facts) -> Iterator[Finding | Skip]:

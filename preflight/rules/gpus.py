@@ -15,7 +15,7 @@ from preflight.rules.registry import rule
 NVML_SOURCES = ("https://github.com/NVIDIA/go-nvml",)
 DRIVER_FAULTS = ("no-driver", "driver-mismatch", "gpu-permission")
 NO_USABLE_GPU = (*DRIVER_FAULTS, "gpus-hidden", "mig-without-instance")
-PLAN_INSTEAD = 'To plan for a card, add --assume-gpu "RTX 4090".'
+_PLAN_INSTEAD = 'To plan for a card, add --assume-gpu "RTX 4090".'
 _PASS_GPUS = "Start the container with its GPUs: docker run --gpus all ..."
 
 
@@ -93,12 +93,12 @@ def _no_driver(facts: Facts) -> Finding:
 NO_GPU = Problem(
     "no-gpu",
     cause="No NVIDIA GPU was found. Only small jobs train without one.",
-    fix=PLAN_INSTEAD,
+    fix=_PLAN_INSTEAD,
 )
 UNSUPPORTED_GPU = Problem(
     "unsupported-gpu",
     cause="The machine's GPU is not an NVIDIA one: it is AMD's or Apple's, for example.",
-    fix=PLAN_INSTEAD,
+    fix=_PLAN_INSTEAD,
 )
 GPUS_HIDDEN = Problem(
     "gpus-hidden",
@@ -148,6 +148,11 @@ def visible_gpu(facts: Facts) -> Iterator[Finding | Skip]:
         yield UNSUPPORTED_GPU.skip(f"the driver, kernels and memory of {name} are not checked")
     else:
         yield NO_GPU.finding("warning")
+
+
+def without_plan_flag(finding: Finding) -> Finding:
+    """Return the finding without a fix that names `--assume-gpu`, for callers that have no such flag."""
+    return finding._replace(fix="") if finding.id in (NO_GPU.id, UNSUPPORTED_GPU.id) else finding
 
 
 def _hidden(facts: Facts, cards: int) -> Finding:

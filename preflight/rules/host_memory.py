@@ -37,6 +37,7 @@ HOST_MEMORY = Problem(
         bool(facts.estimate and facts.estimate.host and facts.machine.ram_mib is not None)
         or facts.job.offload != "none"
     ),
+    tags=("sizes",),
     stops="training",
 )
 def host_memory(facts: Facts) -> Iterator[Finding | Skip]:

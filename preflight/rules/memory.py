@@ -49,7 +49,7 @@ MEMORY_TIGHT = Problem(
     MEMORY_TIGHT,
     title="The job fits in GPU memory",
     applies=lambda facts: facts.estimate is not None and bool(facts.setup.gpus) and not _is_refused(facts.estimate),
-    tags=("gpu-memory",),
+    tags=("gpu-memory", "sizes"),
 )
 def gpu_memory(facts: Facts) -> Iterator[Finding | Skip]:
     """`out-of-memory` is an error, unless it rests on a guessed setting or the job uses something that isn't modelled.
@@ -122,14 +122,21 @@ def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: 
     return OUT_OF_MEMORY.finding(severity, " ".join(sentences), memory_fix(facts, estimate))
 
 
+def memory_cause(gpus: tuple[Gpu, ...], estimate: Estimate) -> str:
+    """Return what a shortage is blamed on: "other-processes", "loading", or the largest part of the breakdown."""
+    if _other_processes(gpus, estimate):
+        return "other-processes"
+    return "loading" if estimate.load_fit == "no" else max(estimate.breakdown, key=estimate.breakdown.__getitem__)
+
+
 def _cause(facts: Facts, estimate: Estimate) -> str:
-    if others := _other_processes(facts.setup.gpus, estimate):
-        return others
-    if estimate.load_fit == "no":
+    cause = memory_cause(facts.setup.gpus, estimate)
+    if cause == "other-processes":
+        return _other_processes(facts.setup.gpus, estimate)
+    if cause == "loading":
         return "The weights alone don't fit."
-    parts = estimate.breakdown
-    largest = max(parts, key=lambda part: parts[part])
-    return f"The largest part is the {largest.replace('_', ' ')} ({_gib(parts[largest])}), in {estimate.peak_moment}."
+    size = _gib(estimate.breakdown[cause])
+    return f"The largest part is the {cause.replace('_', ' ')} ({size}), in {estimate.peak_moment}."
 
 
 def memory_fix(facts: Facts, estimate: Estimate) -> str:

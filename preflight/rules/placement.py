@@ -26,6 +26,7 @@ LOAD_SPILLS_TO_CPU = Problem(
     LOAD_SPILLS_TO_CPU,
     title="The device map keeps the model on the GPUs",
     applies=lambda facts: facts.job.device_map and facts.estimate is not None and bool(facts.setup.gpus),
+    tags=("sizes",),
 )
 def device_map_fits(facts: Facts) -> Iterator[Finding | Skip]:
     """This is an error for training and for a bitsandbytes model, which refuses to load.

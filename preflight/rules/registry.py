@@ -16,6 +16,7 @@ Tag = Literal[
     "arguments",  # what TrainingArguments and the Trainer's constructor refuse
     "lora",  # what peft refuses when it adds the adapters
     "gpu-memory",  # whether the whole job fits on the GPU
+    "sizes",  # its messages give amounts of memory or disk, which vary between ranks with the same problem
 ]
 
 

@@ -114,6 +114,30 @@ def test_one_fault_with_other_figures_is_one_finding():
     assert "rank 3 has the least room" in text(report)
 
 
+def with_findings(*findings, causes=("", "")):
+    ranks = members(1, change=lambda rank, node: {"findings": (findings[rank],), "memory_cause": causes[rank]})
+    return [one.ranks for one in judged(ranks).findings]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["memory-tight", "load-spills-to-cpu", "host-memory", "download-space", "checkpoint-space", "quantization-skipped"],
+)
+def test_findings_with_sizes_are_one_whatever_their_words(name):
+    assert with_findings(Finding(name, "error", "Noch 3 GB."), Finding(name, "error", "Noch 5 GB.")) == [(0, 1)]
+
+
+def test_other_findings_are_one_only_if_they_say_the_same():
+    old, older = (Finding("driver-too-old", "error", f"Driver {number} is too old.") for number in (520, 470))
+    assert (with_findings(old, older), with_findings(old, old)) == ([(0,), (1,)], [(0, 1)])
+
+
+def test_shortages_with_different_causes_stay_apart():
+    short, disk = Finding("out-of-memory", "error", "Short."), Finding("download-space", "error", "Full.")
+    assert with_findings(short, short, causes=("other-processes", "logits")) == [(0,), (1,)]
+    assert with_findings(disk, disk, causes=("other-processes", "logits")) == [(0, 1)]
+
+
 WAITING = Reduced(5, "waiting for a sum")
 
 

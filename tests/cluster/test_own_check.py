@@ -42,6 +42,15 @@ def test_each_rank_is_judged_on_its_own_card(check):
     assert idle.card.fingerprint != busy.card.fingerprint
 
 
+def test_a_rank_says_what_its_shortage_is_blamed_on(check):
+    assert check(QLORA, free=(2000, 2000)).memory_cause == "other-processes"
+    assert check({"model": "llama-2-70b"}).memory_cause == "loading"
+
+
+def test_a_rank_without_a_gpu_is_not_told_to_add_a_flag_of_check(check):
+    assert {finding.id: finding.fix for finding in check(QLORA, free=()).findings}["no-gpu"] == ""
+
+
 def test_one_card_for_two_ranks_is_told_from_one_card_each(check):
     first = check(QLORA, free=(24000,))
     assert check(QLORA, free=(24000,), rank=1).card == first.card

@@ -19,6 +19,13 @@ def test_a_card_that_is_left_alone_is_not_called_unusable(tmp_path):
     assert brief_text(check(tmp_path, NO_GPU), []).endswith("with no usable NVIDIA GPU")
 
 
+def test_a_script_is_not_told_to_add_a_flag(tmp_path):
+    report = check(tmp_path, NO_GPU)
+    text = brief_text(report, report.findings)
+    assert "--assume-gpu" in str(report)
+    assert "[no-gpu]" in text and "--assume-gpu" not in text
+
+
 def test_a_vague_crash_is_answered_with_the_errors_found_before_it(tmp_path):
     failing, vague = check(tmp_path, WORKING, method="full"), explain_log(ASSERT, load_knowledge())
     assert "[out-of-memory]" in crash_text(vague, failing)
