@@ -69,12 +69,14 @@ def _scene(text: str, crash: Crash | None, knowledge: Knowledge) -> _Scene:
     versions = versions_in(text, [known.entry for known in knowledge.causes if known.entry])
     if crash is None:
         return _Scene(log, [log], (), versions)
-    errors = [haystack(_with_place(error)) for error in (crash.root, *reversed(crash.chained))]
+    errors = [haystack(_searched_text(error)) for error in (crash.root, *reversed(crash.chained))]
     return _Scene(log, errors, crash.root.frames, versions)
 
 
-def _with_place(error: Error) -> str:
-    """Some errors, such as a bare KeyError, mean something only with the file that raised them."""
+def _searched_text(error: Error) -> str:
+    """Return what symptoms are sought in. A bare KeyError means something only with the file that raised it."""
+    if error.is_signal:  # its message is ours, and not the log's
+        return f"<{error.type}>"
     return " ".join([error.text, *(frame.path.rpartition("/")[2] for frame in error.frames[-1:])])
 
 

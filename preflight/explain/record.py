@@ -20,6 +20,10 @@ class Error(NamedTuple):
     survived: bool = False  # the program went on
 
     @property
+    def is_signal(self) -> bool:
+        return self.type.startswith("SIG") and self.type.isupper()
+
+    @property
     def text(self) -> str:
         return ": ".join(filter(None, (self.type, self.message)))
 

@@ -71,7 +71,7 @@ def _root(chain: Sequence[Error]) -> Error:
 
 
 def _weight(error: Error) -> _Weight:
-    if error.type.startswith("SIG"):
+    if error.is_signal:
         return _Weight.ABORT if error.type == "SIGABRT" else _Weight.SIGNAL
     text = _LAZY_IMPORT.sub("", error.text)
     if _WRAPPER.search(text):
