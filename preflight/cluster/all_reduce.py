@@ -27,7 +27,10 @@ def ranks_sharing_cards(members: Sequence[Member]) -> list[list[int]]:
 
 
 def choose_backend(members: Sequence[Member]) -> str:
-    """Where NCCL could only repeat a fault that is already known, gloo still tests the network."""
+    """Return "nccl" or "gloo".
+
+    Where NCCL could only repeat a fault that is already known, gloo still tests the network.
+    """
     is_ready = all(member.checked and _can_run_nccl(member.checked) for member in members)
     return "nccl" if is_ready and not ranks_sharing_cards(members) else "gloo"
 
@@ -45,13 +48,16 @@ def summarize(backend: str, reduced: Mapping[int, Reduced] | None, world_size: i
     if len(times) < world_size:
         return AllReduce(backend, size_mib, "failed")
     seconds = max(times)
-    # Each rank sends 2(n-1)/n of the tensor, so this figure can be held against a link's speed.
+    # Each rank sends 2(n-1)/n of the tensor, so this figure can be compared with a link's speed.
     sent = size_mib * 2**20 * 2 * (world_size - 1) / world_size
     return AllReduce(backend, size_mib, "ok", round(seconds, 6), float(f"{sent / seconds / 1e9:.4g}") or None)
 
 
 def stragglers(reduced: Mapping[int, Reduced]) -> list[int]:
-    """The ranks that the others wait for. Where all are at one step, it is the link between them that is stuck."""
+    """Return the ranks that the others wait for.
+
+    Where all are at one step, it is the link between them that is stuck.
+    """
     least = min(one.steps for one in reduced.values())
     behind = [rank for rank, one in reduced.items() if one.steps == least and one.seconds is None]
     return behind if len(behind) < len(reduced) and not any(one.error for one in reduced.values()) else []

@@ -63,7 +63,7 @@ def nodes_of(members: Sequence[Member]) -> dict[int, Node]:
 
 
 def group_nodes(nodes: Mapping[int, Node]) -> tuple[NodeGroup, ...]:
-    """The largest group first."""
+    """Return the groups of nodes that are alike, the largest first."""
     alike: dict[object, list[int]] = defaultdict(list)
     for number, node in nodes.items():
         libraries = tuple(_libraries(node.checked).items())
@@ -77,7 +77,7 @@ def group_nodes(nodes: Mapping[int, Node]) -> tuple[NodeGroup, ...]:
 
 
 def find_differences(nodes: Mapping[int, Node]) -> tuple[Difference, ...]:
-    """A node that doesn't know something differs from none in it."""
+    """Return what differs between the nodes, leaving out values that a node doesn't know."""
     known = {number: _facts(node) for number, node in nodes.items()}
     differences = []
     for topic, wording in TOPICS.items():
@@ -133,7 +133,7 @@ def _libraries(checked: Checked) -> dict[str, str]:
 
 
 def _gpus(checks: Sequence[Checked]) -> str | None:
-    """The cards that the node's ranks use."""
+    """Describe the cards that the node's ranks use."""
     cards = {checked.card.fingerprint or index: checked.card for index, checked in enumerate(checks) if checked.card}
     if not cards:
         return "no GPU" if checks[0].lacks_gpu else None

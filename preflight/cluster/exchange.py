@@ -44,7 +44,10 @@ class Task(threading.Thread, Generic[Result]):
 
 
 class Exchange:
-    """A round is: every rank works and answers; one rank, the leader, reads the answers and decides what follows."""
+    """It passes the ranks' messages, in rounds.
+
+    A round is: every rank works and answers; one rank, the leader, reads the answers and decides what follows.
+    """
 
     def __init__(self, connect: Callable[[], Store], launch: Launch, timeout: int) -> None:
         self._launch, self._timeout = launch, timeout
@@ -92,7 +95,7 @@ class Exchange:
         self._send(f"{name}/decision", decision)
 
     def decision(self, name: str) -> Any:
-        """None where the leader stalls."""
+        """Return the leader's decision, or None if the leader stalls."""
         self._wait(lambda: self._count(f"{name}/decision/sent") > 0, self._timeout)
         return self._read(f"{name}/decision")
 
@@ -100,7 +103,10 @@ class Exchange:
         return int(self._read(f"{name}/leader") or 0)
 
     def leave(self, ranks: int) -> None:
-        """Once one rank exits, its launcher ends the others, and node 0 takes the store with it."""
+        """Wait until every rank is ready to exit.
+
+        Once one rank exits, its launcher ends the others, and node 0 takes the store with it.
+        """
         self._add("leaving")
         self._wait(lambda: self._count("leaving") >= ranks, self._timeout)
         self._add("left")
@@ -108,7 +114,10 @@ class Exchange:
             self._wait(lambda: self._count("left") >= ranks, self._grace_s)
 
     def _wait(self, has_happened: Callable[[], bool], seconds: float) -> bool:
-        """By polling: the store's own wait can't watch for one of two things, and logs a stack when it times out."""
+        """Return whether it happened in time.
+
+        This polls, since the store's own wait can't watch for one of two things, and logs a stack when it times out.
+        """
         deadline = time.monotonic() + seconds
         while not has_happened():
             if time.monotonic() >= deadline:
@@ -133,7 +142,10 @@ class Exchange:
         return self._ask(lambda: self._store.add(f"{self.prefix}/{key}", amount))
 
     def _ask(self, request: Callable[[], Result]) -> Result:
-        """A frozen server keeps its connections open, and the client's own timeout doesn't cover every call."""
+        """Return the store's answer, or raise StoreLost after the timeout.
+
+        A frozen server keeps its connections open, and the client's own timeout doesn't cover every call.
+        """
         task = Task(lambda: [request()])
         task.join(self._timeout)
         if task.result is None:

@@ -12,7 +12,7 @@ from preflight.cluster.record import AllReduce, Checked, ClusterReport, Member, 
 from preflight.matrix.load import load_matrix
 from preflight.report.numbering import named
 from preflight.rules.index import ids_tagged
-from preflight.rules.judge import GRAVITY, Verdict
+from preflight.rules.judge import SEVERITY_ORDER, Verdict
 
 IDS = ("rank-stalled", "rank-check-failed", "ranks-share-gpu", "ranks-without-gpu", "all-reduce-failed", *TOPICS)
 
@@ -43,7 +43,7 @@ def judge_cluster(answers: Answers, ignore: Sequence[str] = (), *, strict: bool 
         *map(Spread, difference_findings(differences)),
     ]
     found = [one for one in own if one.finding.id not in ignore] + _once_each(checks, "findings")
-    found.sort(key=lambda one: GRAVITY[one.finding.severity])
+    found.sort(key=lambda one: SEVERITY_ORDER[one.finding.severity])
     is_complete = len(checks) == answers.world_size and all_reduce.outcome == "ok"
     return ClusterReport(
         verdict=_verdict(found, checks, is_complete=is_complete, strict=strict),

@@ -27,7 +27,10 @@ class Launch(NamedTuple):
 
 
 def read_launch(env: Mapping[str, str]) -> Launch:
-    """torchrun's variables come first: srun often starts one torchrun on each node."""
+    """Return this process's place in the job.
+
+    torchrun's variables come first: srun often starts one torchrun on each node.
+    """
     if env.get("RANK"):
         rank, world_size = _required(env, "RANK"), _required(env, "WORLD_SIZE")
         local_rank, local_size = _number(env, "LOCAL_RANK"), _number(env, "LOCAL_WORLD_SIZE")
@@ -62,7 +65,10 @@ def read_launch(env: Mapping[str, str]) -> Launch:
 
 
 def _slurm_tasks_on(node: int | None, layout: str) -> int | None:
-    """Slurm writes 8 tasks on each of three nodes and 4 on the last as `8(x3),4`."""
+    """Return the number of tasks on this node.
+
+    Slurm writes 8 tasks on each of three nodes and 4 on the last as `8(x3),4`.
+    """
     if node is None:
         return None
     for run in layout.split(","):

@@ -87,13 +87,16 @@ def _one_process_takes_every_card(request: Request) -> bool:
 
 
 def _with_copies_of(card: Gpu, count: int, machine: Machine) -> Machine:
-    """The job as if every rank had this card: shards have their real size, and all that is found is this rank's."""
+    """Return a machine on which every rank has this card.
+
+    Shards then have their real size, and every finding is this rank's.
+    """
     env = {name: value for name, value in machine.env.items() if name != VARIABLE}
     return machine._replace(gpus=(card._replace(uuid=None),) * count, env=env)
 
 
 def _host_memory(job: Job, node: Machine, model: Model) -> list[Finding]:
-    """Judged apart, since this node's RAM serves its own ranks alone."""
+    """Return the findings about this node's RAM, which only its own ranks use."""
     estimate = estimate_memory(node, model, job)
     if not isinstance(estimate, Estimate):
         return []
@@ -102,7 +105,10 @@ def _host_memory(job: Job, node: Machine, model: Model) -> list[Finding]:
 
 
 def _fingerprint(device: int) -> str | None:
-    """A Machine has only stand-ins for UUIDs, and under Slurm's cgroups every rank's own card is number 0."""
+    """Return a hash of the card's real UUID.
+
+    A Machine has only stand-ins for UUIDs, and under Slurm's cgroups every rank's own card is number 0.
+    """
     probed = next(probe_gpus())._replace(env=recorded_variables(os.environ))
     cards = visible_gpus(probed) or ()
     uuid = cards[device].uuid if device < len(cards) else None
@@ -125,6 +131,6 @@ def _settings(report: Report) -> dict[str, str]:
 
 
 def _scrubbed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """Only this node knows its own user, home folder and tokens."""
+    """Return the findings without private values. Only this node knows its own user, home folder and tokens."""
     shown = map(without_plan_flag, findings)
     return tuple(one._replace(message=scrubbed_text(one.message), fix=scrubbed_text(one.fix)) for one in shown)

@@ -32,7 +32,10 @@ class Order(NamedTuple):
 
 
 class Rank:
-    """`publish` shows a report and returns its status; `complain` shows one line."""
+    """It runs one rank's part of the check.
+
+    `publish` shows a report and returns its status; `complain` shows one line.
+    """
 
     def __init__(
         self, launch: Launch, order: Order, publish: Callable[[ClusterReport], int], complain: Callable[[str], None]
@@ -136,7 +139,10 @@ class Rank:
             return BAD_INPUT
 
     def _without_store(self, cause: str, *, is_host: bool) -> int:
-        """Nothing can be agreed any more, so the rank that reports is fixed beforehand."""
+        """Report that the store is lost, and return the exit status.
+
+        Nothing can be agreed any more, so the rank that reports is fixed beforehand.
+        """
         launch = self._launch
         if is_host:
             raise InputError(f"rank 0 can't serve on MASTER_PORT {launch.port}: {cause}")
@@ -149,7 +155,10 @@ class Rank:
 
 
 def _members(places: Mapping[int, Any], checks: Mapping[int, Any]) -> list[Member]:
-    """Where the launcher doesn't number the nodes, their host names do, in the order of the ranks."""
+    """Return the ranks that reached the others.
+
+    Where the launcher doesn't number the nodes, their host names do, in the order of the ranks.
+    """
     numbers = {host: number for number, host in enumerate(dict.fromkeys(host for _, host in places.values()))}
     members = []
     for rank, (node, host) in places.items():
@@ -160,7 +169,7 @@ def _members(places: Mapping[int, Any], checks: Mapping[int, Any]) -> list[Membe
 
 
 def _anonymous(error: str, hosts: Iterable[str]) -> str:
-    """torch's network errors name hosts and addresses, and may end in a C++ stack."""
+    """Return one of torch's network errors without its hosts, addresses and C++ stack."""
     text = re.sub(_ADDRESS, "<address>", " ".join(error.partition("Exception raised from")[0].split()))
     names = {host.partition(".")[0].lower() for host in hosts}
     text = re.sub(r"\w[\w.-]*\w|\w", lambda word: "<host>" if word[0].split(".")[0].lower() in names else word[0], text)

@@ -91,7 +91,7 @@ class ClusterReport(NamedTuple):
     verdict: Verdict
     world_size: int
     members: tuple[Member, ...]
-    findings: tuple[Spread, ...]  # gravest first
+    findings: tuple[Spread, ...]  # most severe first
     ignored: tuple[Spread, ...]
     skipped: Mapping[Skip, tuple[int, ...]]
     groups: tuple[NodeGroup, ...]

@@ -27,7 +27,10 @@ _COLUMN_KEYS = (
 def find_data(
     request: Request, model: Model | None, saved: Mapping[str, Any], python: str | None, *, running: bool
 ) -> Data | Skip:
-    """A path that the job names and that can't be read is a skip. One from `--data` raises InputError."""
+    """Return the summary of the job's data.
+
+    A path that the job names and that can't be read is a skip. One from `--data` raises InputError.
+    """
     if "data" not in request.layer:
         return _saved(data_from_json(saved["data"]), model)
     paths, origin = request.layer["data"]

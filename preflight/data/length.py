@@ -1,4 +1,4 @@
-"""The job's sequence length, in the light of its data."""
+"""The job's sequence length, adjusted to its data."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _MEDIA_COLUMNS = frozenset({"image", "images", "video", "videos", "audio", "audi
 
 
 def with_data_length(job: Job, request: Request, data: Data | None) -> Job:
-    """The lesser of the cut-off and the longest row. With no cut-off, the longest row."""
+    """Return the job with its length set to the cut-off or the longest row, whichever is shorter."""
     if data is None or not data.longest or not data.complete or data.caches > 1:
         return job
     if job.fixed_length is None and (reason := _why_fixed(job)):

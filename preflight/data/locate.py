@@ -29,7 +29,7 @@ _KNOWN = "JSON, JSON Lines, CSV, TSV, text, Parquet or Arrow"
 
 
 def locate(path: str) -> dict[str, str]:
-    """Each file's format, by its absolute path."""
+    """Return each file's format, by its absolute path."""
     if os.path.isdir(path):
         found = _in_folder(path)
     elif os.path.isfile(path):

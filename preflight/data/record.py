@@ -18,7 +18,7 @@ class Data(NamedTuple):
     name: str
     format: str
     rows: int
-    model: str | None = None  # whose embedding and tokenizer it was held against
+    model: str | None = None  # whose embedding and tokenizer it was compared with
     embedding_rows: int | None = None
     complete: bool = True  # False: a fault ended the scan early
     layout: str | None = None  # None: no known set of columns

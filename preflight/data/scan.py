@@ -20,7 +20,7 @@ _INSTALL = "`pip install 'train-preflight[data]'` adds it"
 
 
 class Reader(NamedTuple):
-    """What the model that will read the data brings to the scan."""
+    """It holds what the scan needs to know about the model."""
 
     model: str | None = None
     embedding_rows: int | None = None
@@ -28,11 +28,14 @@ class Reader(NamedTuple):
 
 
 class _NotScannedError(Exception):
-    """The message is the reason. Being an exception, it is never cached."""
+    """No interpreter could scan the data. The message is the reason. Being an exception, it is never cached."""
 
 
 def scan_data(paths: Sequence[str], columns: Sequence[str], reader: Reader, target: Interpreter | None) -> Data | Skip:
-    """`columns`: those that the job names. Raises InputError for a path that is missing or past a limit."""
+    """Return the summary of the data, given the `columns` that the job names.
+
+    Raises InputError for a path that is missing or past a limit.
+    """
     files = {name: form for path in paths for name, form in locate(path).items()}
     order = {
         "files": files,

@@ -8,5 +8,5 @@ from preflight.explain.record import Cause
 
 
 def causes_of(text: str) -> tuple[Cause, ...]:
-    """The known causes of an exception, likeliest first. The text is its last line, or its whole traceback."""
+    """Return the known causes of an exception, likeliest first. The text is its last line, or its whole traceback."""
     return explain_log(text, load_knowledge()).causes

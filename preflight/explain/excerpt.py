@@ -50,7 +50,7 @@ def excerpt(blocks: Iterable[str], symptoms: Sequence[Symptom]) -> str:
 
 
 class _Novelty:
-    """Tells whether a block holds something that none before it did."""
+    """It tells whether a block holds something that no earlier block did."""
 
     def __init__(self, symptoms: Sequence[Symptom]) -> None:
         self._errors: set[str] = set()

@@ -68,7 +68,7 @@ class Knowledge(NamedTuple):
 
     @property
     def texts(self) -> list[Symptom]:
-        """All that is worth finding in a long log."""
+        """Return every symptom that is worth finding in a long log."""
         of_causes = [text for known in self.causes for text in (*known.symptoms, *known.possible, *known.clues)]
         return of_causes + [text for warning in self.harmless for text in warning.symptoms]
 
@@ -135,7 +135,10 @@ def _from_entry(entry: BadEntry, row: Row, generic: Sequence[Haystack]) -> Known
 
 
 def _pip_install(requirements: Sequence[str]) -> str:
-    """A log doesn't say which installer or shell its machine has. Double quotes suit them all."""
+    """Return a pip command for these requirements.
+
+    A log doesn't say which installer or shell its machine has. Double quotes suit them all.
+    """
     words = [word if re.fullmatch(r"[\w.=+-]+", word) else f'"{word}"' for word in requirements]
     return " ".join(["pip install", *words])
 

@@ -44,7 +44,10 @@ def build_reference(knowledge: Knowledge) -> Reference:
 
 
 def find_section(reference: Reference, typed: str) -> Section:
-    """A report shows an id in brackets, and people copy those too."""
+    """Return the section for an id as the user typed it.
+
+    A report shows an id in brackets, and people copy those too.
+    """
     sections = {name: section for part in reference for section in part for name in section.ids}
     name = typed.strip("[] ").lower().replace("_", "-")
     if name in sections:
@@ -121,7 +124,7 @@ def _conditions(clause: Clause) -> str:
 
 
 def _prose(text: str) -> str:
-    """Markdown would set the `init` of `__init__` in bold."""
+    """Return the text with its double underscores escaped. Markdown would set the `init` of `__init__` in bold."""
     parts = text.split("`")
     parts[::2] = [part.replace("__", "\\_\\_") for part in parts[::2]]
     return "`".join(parts)

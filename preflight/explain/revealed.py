@@ -1,4 +1,4 @@
-"""What a log gives away about the set-up, and what that says of a matrix entry."""
+"""What a log shows about the set-up, and what that says of a matrix entry."""
 
 from __future__ import annotations
 
@@ -23,13 +23,16 @@ _LIBRARY_FRAME = re.compile(r"(?:site|dist)-packages/(\w+)/")
 _BUILT_IN_MODEL = re.compile(r"transformers/models/(?!auto/)\w+/modeling_")
 
 
-class Standing(NamedTuple):
+class Evidence(NamedTuple):
     support: tuple[str, ...] = ()
     objections: tuple[str, ...] = ()
 
 
 def versions_in(text: str, entries: Iterable[BadEntry]) -> dict[str, str]:
-    """Of the packages that the entries name. One that the log shows in two versions stays unknown."""
+    """Return the versions that the log shows, for the packages that the entries name.
+
+    One that the log shows in two versions stays unknown.
+    """
     packages = {name for entry in entries for clause in _clauses(entry) for name in clause.get("packages", ())}
     names = "|".join(re.escape(name).replace(r"\-", "[-_]") for name in sorted({*packages, *_ALIASES}))
     lowered = text.lower()
@@ -43,12 +46,12 @@ def versions_in(text: str, entries: Iterable[BadEntry]) -> dict[str, str]:
     return {name: versions.pop() for name, versions in sorted(seen.items()) if len(versions) == 1}
 
 
-def standing(entry: BadEntry, versions: Mapping[str, str], frames: Sequence[Frame]) -> Standing:
+def evidence_for(entry: BadEntry, versions: Mapping[str, str], frames: Sequence[Frame]) -> Evidence:
     by_versions = [_by_versions(clause, versions) for clause in _clauses(entry)]
     required, *alternatives = by_versions
-    best = min(alternatives, key=lambda one: (len(one.objections), -len(one.support)), default=Standing())
+    best = min(alternatives, key=lambda one: (len(one.objections), -len(one.support)), default=Evidence())
     parts = (required, best, _by_frames(entry, frames))
-    return Standing(
+    return Evidence(
         support=tuple(dict.fromkeys(text for part in parts for text in part.support)),
         objections=tuple(dict.fromkeys(text for part in parts for text in part.objections)),
     )
@@ -58,29 +61,29 @@ def _clauses(entry: BadEntry) -> list[Clause]:
     return [entry.when, *entry.any]
 
 
-def _by_versions(clause: Clause, versions: Mapping[str, str]) -> Standing:
+def _by_versions(clause: Clause, versions: Mapping[str, str]) -> Evidence:
     wanted: dict[str, Any] = {name: clause[name] for name in _OTHER_FACTS if name in clause}
     wanted.update(clause.get("packages", {}))
     holds = {f"{name} {versions[name]}": within(versions[name], wanted[name]) for name in wanted if name in versions}
-    return Standing(
+    return Evidence(
         support=tuple(f"the log shows {fact}" for fact in holds if holds[fact]),
         objections=tuple(f"but the log shows {fact}" for fact in holds if not holds[fact]),
     )
 
 
-def _by_frames(entry: BadEntry, frames: Sequence[Frame]) -> Standing:
+def _by_frames(entry: BadEntry, frames: Sequence[Frame]) -> Evidence:
     paths = [frame.path for frame in frames]
     if _is_about_custom_code(entry):
         if any("transformers_modules/" in path for path in paths):
-            return Standing(support=("the traceback runs through the model's own code",))
+            return Evidence(support=("the traceback runs through the model's own code",))
         if any(map(_BUILT_IN_MODEL.search, paths)):
-            return Standing(objections=("but the model is built into transformers",))
-        return Standing()
+            return Evidence(objections=("but the model is built into transformers",))
+        return Evidence()
     library = _LIBRARY_FRAME.search(paths[-1]) if paths else None
     subject = entry.library or next(iter(entry.when.get("packages", ())), "")
     if library and library[1] == subject.replace("-", "_"):
-        return Standing(support=(f"it was raised in {subject}",))
-    return Standing()
+        return Evidence(support=(f"it was raised in {subject}",))
+    return Evidence()
 
 
 def _is_about_custom_code(entry: BadEntry) -> bool:

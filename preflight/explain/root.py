@@ -18,7 +18,7 @@ _WRAPPER = re.compile(
     r"|Caught \w+ in (?:DataLoader|replica|pin memory)|Failed to import \S+ because of|Could not import module '"
 )
 # What the other processes say when one of them has died, or when they are told to stop.
-_AFTERMATH = re.compile(
+_SIDE_EFFECT = re.compile(
     r"Connection (?:reset|closed) by (?:remote )?peer|Broken ?[Pp]ipe|EOFError|KeyboardInterrupt|SignalException"
     r"|Watchdog caught|NCCL communicator was aborted|remote process exited|ncclRemoteError|[Ff]ailed to recv"
     r"|Socket Timeout|Rendezvous\w+Error|DataLoader worker \(pid\(s\)|Fatal Python error"
@@ -29,14 +29,14 @@ class _Weight(IntEnum):
     SURVIVED = 0
     WRAPPER = 1
     ABORT = 2  # C++ aborts after printing its real error
-    AFTERMATH = 3
+    SIDE_EFFECT = 3
     SIGNAL = 4
     WITHOUT_TRACEBACK = 5
     WITH_TRACEBACK = 6
 
 
 def find_crash(streams: Sequence[Stream]) -> Crash | None:
-    """The weightiest error. Among equals: of the rank that failed first, its last one."""
+    """Return the most important error. Among equals, that is the last one of the rank that failed first."""
     candidates = []
     for stream in streams:
         for position, chain in enumerate(_chains([*errors_in(stream.text), *signals_in(stream.text)])):
@@ -63,9 +63,13 @@ def _chains(errors: Iterable[Error]) -> list[list[Error]]:
 
 
 def _root(chain: Sequence[Error]) -> Error:
-    """An error raised while handling another stands for itself, unless it is only a wrapper or an aftermath."""
+    """Return the error that started the chain.
+
+    One raised while handling another is the root itself, unless it only wraps that error or follows from another
+    process's death.
+    """
     index = len(chain) - 1
-    while index and (chain[index].link == "cause" or _weight(chain[index]) <= _Weight.AFTERMATH):
+    while index and (chain[index].link == "cause" or _weight(chain[index]) <= _Weight.SIDE_EFFECT):
         index -= 1
     return chain[index]
 
@@ -76,6 +80,6 @@ def _weight(error: Error) -> _Weight:
     text = _LAZY_IMPORT.sub("", error.text)
     if _WRAPPER.search(text):
         return _Weight.WRAPPER
-    if _AFTERMATH.search(text):
-        return _Weight.AFTERMATH
+    if _SIDE_EFFECT.search(text):
+        return _Weight.SIDE_EFFECT
     return _Weight.WITH_TRACEBACK if error.frames else _Weight.WITHOUT_TRACEBACK

@@ -64,7 +64,10 @@ def _labelled(line: str) -> list[tuple[str, str]]:
 
 
 def _without_source(text: str) -> str:
-    """rich and IPython list the code around each frame, with the texts of errors that were never raised."""
+    """Return the text without listings of source code.
+
+    rich and IPython list the code around each frame, with the texts of errors that were never raised.
+    """
     if "│" in text:
         text = _BOX_ROWS.sub(_frames_in_box, _BOX_WRAP.sub("", _BOX_EDGE.sub("\n", text)))
     return _SOURCE_LISTING.sub("", text)

@@ -52,7 +52,7 @@ def words_of(text: str) -> list[bytes]:
 
 
 def symptom(text: str, title: str = "") -> Symptom:
-    """A number or a model's name varies, unless the title of the cause names it too."""
+    """Return a pattern for this text. A number or a model's name varies, unless the title of the cause names it too."""
     typed = _TYPE.match(text)
     body = text.rstrip()
     if typed:
@@ -75,7 +75,10 @@ def _pieces(text: str) -> list[str]:
 
 
 def _squashed(text: str) -> str:
-    """Consoles break lines anywhere, and pasting into Markdown loses backticks."""
+    """Return the text in lower case, without spaces or backticks.
+
+    Consoles break lines anywhere, and pasting into Markdown loses backticks.
+    """
     return "".join(_QUOTE.sub("'", text.lower().replace("`", "")).split())
 
 

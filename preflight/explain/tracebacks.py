@@ -76,7 +76,7 @@ def errors_in(text: str) -> Iterator[Error]:
 
 
 def signals_in(text: str) -> Iterator[Error]:
-    """Deaths that a shell, a launcher or a scheduler reports, since the process itself could not."""
+    """Yield the signals that a shell, a launcher or a scheduler reports, since the killed process could not."""
     for found in _SIGNAL.finditer(text):
         number = "9" if found["killed"] else found["number"]
         name = found["name"] or _SIGNALS.get(number) or _SIGNAL_WORDS.get(found["words"])

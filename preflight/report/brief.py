@@ -23,7 +23,7 @@ def problems_of(report: Report) -> list[Finding]:
 
 
 def brief_text(report: Report, problems: Sequence[Finding]) -> str:
-    """One line where there are none. `problems` are those of the report that have not been told before."""
+    """Return a summary line and the `problems`, which are those of the report that were not shown before."""
     noun = "new problem" if len(problems) < len(problems_of(report)) else "problem"
     found = counted(len(problems), noun) if problems else f"no {noun}"
     summary = f"found {found} in {_subject(report)}, {_place(report)}{'' if problems else _memory(report)}"
@@ -38,7 +38,7 @@ def _subject(report: Report) -> str:
 
 
 def _place(report: Report) -> str:
-    """The script may leave a sound GPU alone, as it does until the Trainer moves the model."""
+    """Return where the job runs. A working GPU may be unused, as it is until the Trainer moves the model."""
     has_card = any(gpu.vendor == "nvidia" for gpu in report.machine.gpus or ())
     if has_card and report.model and report.machine.env.get(VARIABLE) == "":
         return "on the CPU" if report.job.trains else "into host RAM"
@@ -56,7 +56,7 @@ def _memory(report: Report) -> str:
 
 
 def crash_text(explanation: Explanation, report: Report | None) -> str:
-    """A cause that the check had found beforehand comes first."""
+    """Return the likely causes of a crash. One that the check had already found comes first."""
     from preflight.report.explanation import cause_lines
 
     foreseen = {finding.id for finding in problems_of(report)} if report else set()

@@ -95,7 +95,7 @@ def _error_to_json(error: Error) -> dict[str, Any]:
 
 
 def _place(error: Error) -> str:
-    """The innermost frame: its path within a library, or else the file's name alone."""
+    """Return the innermost frame: its path within a library, or else the file's name alone."""
     if not error.frames:
         return ""
     path, line = error.frames[-1]
@@ -105,7 +105,7 @@ def _place(error: Error) -> str:
 
 
 def _shown(text: str) -> str:
-    """Scrubbed before it is cut, since half a token wouldn't be recognized."""
+    """Return the text scrubbed and then shortened, since half a token wouldn't be recognized."""
     text = scrubbed_text(re.sub(r"\\{2,}", r"\\", text))
     text = re.sub(_NAMED_SECRET, rf"\1{HIDDEN}", re.sub(_ANY_HOME, "~", text))
     return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."

@@ -89,7 +89,7 @@ def _digits(cuda: Release) -> str:
 
 
 def _shipped(facts: Facts) -> list[Release] | None:
-    """The CUDA versions that it has a binary for on this system."""
+    """Return the CUDA versions for which bitsandbytes has a binary on this system."""
     machine = facts.machine
     if machine.bitsandbytes_binaries is not None:
         suffixes = {"windows": ("dll",), "linux": ("so",)}.get(machine.os or "", ("so", "dll"))
@@ -124,7 +124,7 @@ def _has_binary(version: Release | None, shipped: list[Release], cuda: Release) 
 
 
 def _no_binary(facts: Facts, fault: str, shipped: list[Release]) -> Finding:
-    """It wants the nearest release with a binary for torch's CUDA: a newer one if there is any."""
+    """Return a finding that wants the nearest release with a binary for torch's CUDA, a newer one if possible."""
     finding = _failure(facts, BITSANDBYTES_NO_BINARY, fault, "")
     machine, cuda = facts.machine, facts.setup.torch_cuda
     installed = machine.release_of("bitsandbytes") or ()

@@ -20,7 +20,7 @@ POSITION_SOURCES = ("https://github.com/ibm-granite/granite-code-models/issues/1
 
 # A script that resizes the embedding may first add tokens of its own, which we can't count.
 _MOST_ADDED_TOKENS = 128
-_FIRST_WITH_SOUND_CACHE_KEYS = (2, 17)
+_FIRST_WITH_UNIQUE_CACHE_KEYS = (2, 17)
 
 
 def _is_tokenized(facts: Facts) -> bool:
@@ -88,7 +88,7 @@ def _first(fault: Fault) -> str:
 def _stale_cache(facts: Facts) -> str:
     cause = "The likely cause is a stale cache, tokenized for another model"
     datasets = facts.machine.release_of("datasets")
-    if datasets is not None and datasets < _FIRST_WITH_SOUND_CACHE_KEYS:
+    if datasets is not None and datasets < _FIRST_WITH_UNIQUE_CACHE_KEYS:
         return f"{cause}: before 2.17, datasets can give two tokenizers the same cache key."
     return f"{cause}."
 

@@ -34,7 +34,10 @@ def value_at(config: Mapping[str, Any], key: str) -> Any:
 
 
 def mismatches(facts: Facts) -> Iterator[Pair]:
-    """With no arguments in sight, only text can be known to differ: it never equals a number or a switch."""
+    """Yield the values that differ from the Trainer's.
+
+    If its arguments are unknown, only a string is certain to differ, since it never equals a number or a boolean.
+    """
     job = facts.job
     for pair in _pairs(facts):
         found = value_at(job.deepspeed, pair.key)
@@ -90,7 +93,10 @@ def _batch(facts: Facts) -> Iterator[Pair]:
 
 
 def _count(job: Job, key: str, setting: str, argument: str, default: int) -> Pair:
-    """The job's own value may have come from the DeepSpeed config, so it counts only where a flag gave it."""
+    """Return the Trainer's value for a DeepSpeed key.
+
+    The job's own value may have come from the DeepSpeed config, so it counts only where a flag gave it.
+    """
     if _is_flag(job, setting):
         return Pair(key, argument, getattr(job, setting), True)
     return Pair(key, argument, number(job.train_args, argument, default), job.train_args.get(argument) is not None)

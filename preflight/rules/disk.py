@@ -65,7 +65,10 @@ def download_space(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def _saves(facts: Facts) -> bool:
-    """A saved report keeps the free space under its output folder, though not the folder."""
+    """Return whether the job writes checkpoints to a known place.
+
+    A saved report keeps the free space under its output folder, though not the folder.
+    """
     was_probed = (facts.machine.disks or Disks()).output_free_mib is not None
     return facts.model is not None and facts.job.trains and (bool(facts.job.output_dir) or was_probed)
 

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Facts(NamedTuple):
-    """With no model, the environment alone is judged, and the job holds defaults."""
+    """It holds everything that a rule may look at.
+
+    With no model, the environment alone is judged, and the job holds defaults.
+    """
 
     machine: Machine
     model: Model | None

@@ -24,7 +24,7 @@ def is_real_machine(facts: Facts) -> bool:
 
 
 def has_nvidia_card(facts: Facts) -> bool:
-    """Whether GPU rules concern this machine: it has such a card, or may have one."""
+    """Return whether the machine has an NVIDIA card, or may have one."""
     machine = facts.machine
     if machine.gpus is None:
         return machine.os != "macos"

@@ -19,7 +19,7 @@ from preflight.rules.known_bad import ENTRIES_ID, entry_results, explained_ids
 Verdict = Literal["go", "no-go", "unknown"]
 Status = Literal["known-good", "known-bad", "untested"]
 
-GRAVITY = {"error": 0, "warning": 1, "info": 2}
+SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
 
 
 class Passed(NamedTuple):
@@ -30,12 +30,12 @@ class Passed(NamedTuple):
 class Stack(NamedTuple):
     status: Status
     nearest_known_good: Mapping[str, str]  # empty where no set suits
-    install: Mapping[str, str] = MappingProxyType({})  # the smallest change that mends the findings, as specifiers
+    install: Mapping[str, str] = MappingProxyType({})  # the smallest change that fixes the findings, as specifiers
     command: str = ""  # ... and what makes it
 
 
 class Judgement(NamedTuple):
-    findings: tuple[Finding, ...]  # gravest first
+    findings: tuple[Finding, ...]  # most severe first
     skipped: tuple[Skip, ...]
     passed: tuple[Passed, ...]
     ignored: tuple[Finding, ...]
@@ -76,7 +76,7 @@ def judge(facts: Facts, ignore: Iterable[str] = ()) -> Judgement:
         passed.append(Passed(ENTRIES_ID, f"None of the {len(facts.matrix.bad)} known-bad combinations applies"))
 
     found = [_with_command(finding, facts) for finding in _findings(results) if finding.id not in explained]
-    found.sort(key=lambda finding: GRAVITY[finding.severity])
+    found.sort(key=lambda finding: SEVERITY_ORDER[finding.severity])
     findings = tuple(finding for finding in found if finding.id not in silenced)
     gathered = facts.machine.skipped + (facts.model.skipped if facts.model else ())
     return Judgement(
@@ -94,7 +94,7 @@ def _findings(results: Iterable[Finding | Skip]) -> list[Finding]:
 
 
 def _with_command(finding: Finding, facts: Facts) -> Finding:
-    """A finding that only wants other versions gets the command for them."""
+    """Return the finding with an install command as its fix, if it wants other versions and has no fix."""
     if finding.fix or not finding.wants:
         return finding
     return finding._replace(fix=install_command(facts.matrix, facts.setup, finding.wants))

@@ -32,7 +32,7 @@ def entry_results(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def explained_ids(matrix: Matrix, findings: Sequence[Finding]) -> set[str]:
-    """The findings that are only effects of another. A doubtful cause never hides an error."""
+    """Return the ids of the findings that are only effects of another. A doubtful cause never hides an error."""
     entries = {entry.id: entry for entry in matrix.bad}
     errors = {finding.id for finding in findings if finding.severity == "error"}
     explained: set[str] = set()
@@ -61,8 +61,8 @@ def _finding(match: Match, facts: Facts) -> Finding:
 def _wants(entry: BadEntry, facts: Facts) -> tuple[str, ...]:
     setup = facts.setup
     pins = model_side_pins(facts.matrix, setup) if entry.prefer_good_set else {}
-    mended = facts.machine._replace(packages={**facts.machine.packages, **pins})
-    if pins and entry_truth(entry, setup._replace(machine=mended)) is Truth.NO:
+    changed = facts.machine._replace(packages={**facts.machine.packages, **pins})
+    if pins and entry_truth(entry, setup._replace(machine=changed)) is Truth.NO:
         return tuple(f"{name}=={version}" for name, version in pins.items())
     return tuple(entry.install)
 

@@ -26,7 +26,7 @@ def searches_for_libcudart(machine: Machine) -> bool:
 
 
 def deciding_copies(machine: Machine) -> list[CudaRuntime]:
-    """The copies that an old bitsandbytes would choose from: those in the first place where it finds any."""
+    """Return the copies that an old bitsandbytes would choose from: those in the first place where it finds any."""
     names = ["libcudart.so"]
     if in_range(machine.release_of("bitsandbytes"), ">=0.38"):
         names += ["libcudart.so.11.0", "libcudart.so.12.0"]
@@ -39,7 +39,7 @@ def deciding_copies(machine: Machine) -> list[CudaRuntime]:
 
 
 def _search_step(copy: CudaRuntime) -> str | None:
-    """It searches these places one at a time, and all other variables together."""
+    """Return the step of bitsandbytes' search that finds this copy. All other variables are one step."""
     return copy.found_via if copy.found_via in ("CONDA_PREFIX", "LD_LIBRARY_PATH", "default", None) else "other"
 
 
@@ -56,7 +56,7 @@ def _versions(copies: Sequence[CudaRuntime]) -> set[str]:
 
 
 def _listed(copies: Sequence[CudaRuntime]) -> str:
-    """Each file once, under the first of its names. `preflight env` shows them all."""
+    """List each file once, under the first of its names. `preflight env` shows them all."""
     names_by_file: dict[str, list[CudaRuntime]] = {}
     for copy in copies:
         names_by_file.setdefault(copy.real_path or copy.path, []).append(copy)

@@ -57,7 +57,10 @@ def missing_libraries(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def _versions_to_install(facts: Facts, missing: list[str]) -> tuple[str, ...]:
-    """The newest peft or accelerate may not suit an older transformers, so take a known-good version where one fits."""
+    """Return requirements for the missing libraries, at known-good versions where those fit.
+
+    The newest peft or accelerate may not suit an older transformers.
+    """
     good = {name: version.partition("+")[0] for name, version in nearest_good_set(facts.matrix, facts.setup).items()}
     if not good and facts.model is not None and facts.model.custom_code:
         good = model_side_pins(facts.matrix, facts.setup)

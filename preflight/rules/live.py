@@ -27,7 +27,7 @@ _SHARDED = ("zero1", "zero2", "zero3", "fsdp")
 
 
 def settled_ids(matrix: Matrix) -> set[str]:
-    """The predictions that a built Trainer has outlived, or that the rules below replace."""
+    """Return the ids that the hook leaves out once a Trainer is built: disproved, or replaced by the rules below."""
     of_loading = {name for each in all_rules() if each.stops == "loading" for name in each.ids}
     settled = of_loading - ids_tagged("gpu", "torch-build", "gpu-memory")
     settled.update(ids_tagged("arguments", "lora"), _SEEN_FOR_REAL)

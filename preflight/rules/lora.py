@@ -90,7 +90,10 @@ def _absent_targets(facts: Facts, layers: Sequence[str]) -> Iterator[Finding | S
 
 
 def _may_match(target: str, layers: Sequence[str]) -> bool:
-    """Only the last part of a dotted target is compared. LoRA can also adapt embeddings and the head."""
+    """Return whether the target may name a layer.
+
+    Only the last part of a dotted target is compared. LoRA can also adapt embeddings and the head.
+    """
     last = target.rpartition(".")[2]
     is_embedding_or_head = "emb" in last or last in ("wte", "wpe", "shared", "lm_head", "output", "output_layer")
     return is_embedding_or_head or last in layers

@@ -25,7 +25,10 @@ _PHASES = {"load": "Loading", "prepare": "Preparing the model", "train": "Traini
 
 
 def _is_refused(estimate: Estimate) -> bool:
-    """A device map that spills fails before memory can run out, and has a finding of its own."""
+    """Return whether loading stops at the device map.
+
+    A device map that spills fails before memory can run out, and has a finding of its own.
+    """
     return bool(estimate.spilled_mib) and estimate.load_fit == "no"
 
 
@@ -82,7 +85,7 @@ def is_in_doubt(facts: Facts) -> bool:
 
 
 def _on_idle_cards(facts: Facts) -> Finding | None:
-    """Where only a card's size is known, a job that exceeds all of it still fails."""
+    """Return a finding if the job exceeds even an empty card, for when the free memory is unknown."""
     cards = [gpu._replace(free_mib=gpu.total_mib) if gpu.free_mib is None else gpu for gpu in facts.machine.gpus or ()]
     machine = facts.machine._replace(gpus=tuple(cards))
     estimate = facts.model and estimate_memory(machine, facts.model, facts.job)
@@ -146,7 +149,7 @@ def memory_fix(facts: Facts, estimate: Estimate) -> str:
 
 
 def _other_processes(gpus: tuple[Gpu, ...], estimate: Estimate) -> str:
-    """Empty unless the job would fit without the other processes."""
+    """Return a sentence about the other processes if the job would fit without them, and else ""."""
     gpu = next((gpu for gpu in gpus if gpu.free_mib == estimate.available_mib), gpus[0])
     held = _held_by_others(gpu)
     needed = estimate.required_mib if estimate.fit == "tight" else _least_mib(estimate)

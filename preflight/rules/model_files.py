@@ -1,4 +1,4 @@
-"""Whether a model's files, and its adapter's, are whole and agree with each other."""
+"""Whether a model's files, and its adapter's, are complete and agree with each other."""
 
 from __future__ import annotations
 
@@ -188,10 +188,10 @@ def adapter_fits(facts: Facts) -> Iterator[Finding | Skip]:
     adapter = model.adapter
     assert adapter is not None
     faults = {fault.kind: fault for fault in adapter.faults}
-    misfit = faults.get("shape") or faults.get("layers")
+    mismatch = faults.get("shape") or faults.get("layers")
     use_base = f"Load it on {adapter.base}." if adapter.base else _USE_BASE
-    if misfit:
-        message = f"The adapter {adapter.name} was made for another model than {model.name}: {misfit.detail}."
+    if mismatch:
+        message = f"The adapter {adapter.name} was made for another model than {model.name}: {mismatch.detail}."
         yield ADAPTER_MISMATCH.finding("error", message, use_base)
     elif "rows" in faults and not resizes_embedding(facts.job):
         message = f"The adapter {adapter.name} was saved with another vocabulary: {faults['rows'].detail}."
@@ -237,7 +237,10 @@ def code_is_trusted(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def _are_different_models(one: str, other: str) -> bool:
-    """A copy by another owner, or a quantized one, is the same model."""
+    """Return whether the catalogue knows these as two models.
+
+    A copy by another owner, or a quantized one, is the same model.
+    """
     entries = [catalogue.look_up(one), catalogue.look_up(other)]
     return len({key_of(entry.name).repository for entry in entries if entry and not entry.quantization}) == 2
 

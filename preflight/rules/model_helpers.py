@@ -75,7 +75,10 @@ def missing_helpers(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def _needed(facts: Facts) -> list[str]:
-    """Nothing counts as missing from a plan, which lists only the versions that matter, or from an empty stack."""
+    """Return the packages that the model's files need.
+
+    There are none for an empty stack, or for a plan, which lists only the versions that matter.
+    """
     machine, model = facts.machine, facts.model
     if model is None or machine.gpu_assumed or presence(machine, "torch") is False:
         return []

@@ -8,7 +8,10 @@ from preflight.base.findings import Finding, Severity, Skip
 
 
 class Problem(NamedTuple):
-    """The cause and the fix are general: they must read well under a crash log, where the job is unknown."""
+    """It declares one finding id.
+
+    The cause and the fix are general: they must read well under a crash log, where the job is unknown.
+    """
 
     id: str
     cause: str

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from preflight.base.findings import Finding, Skip
 from preflight.rules.facts import Facts
-from preflight.rules.judge import GRAVITY, Judgement, Verdict
+from preflight.rules.judge import SEVERITY_ORDER, Judgement, Verdict
 from preflight.rules.known_bad import MEMORY_IDS
 from preflight.rules.rehearsal import OUT_OF_MEMORY, failure_finding, has_measured
 
@@ -21,7 +21,7 @@ def with_rehearsal(judgement: Judgement, facts: Facts, rehearsal: Rehearsal) -> 
     findings = _with_one_memory_finding(list(judgement.findings), facts)
     for failure in rehearsal.failures:
         findings = _with_one_finding(findings, failure, facts)
-    findings.sort(key=lambda finding: GRAVITY[finding.severity])
+    findings.sort(key=lambda finding: SEVERITY_ORDER[finding.severity])
 
     skipped = list(judgement.skipped)
     if not (rehearsal.failures or rehearsal.size) and facts.model is not None:
@@ -49,7 +49,7 @@ def _with_one_memory_finding(findings: list[Finding], facts: Facts) -> list[Find
     if predicted is None:  # the estimate counts fragmentation better than the rehearsal's flat margin
         is_only_close = measured.severity == "warning" and facts.estimate and not _exceeds_estimate(facts)
         return [finding for finding in findings if not (is_only_close and finding is measured)]
-    lesser = predicted if GRAVITY[measured.severity] < GRAVITY[predicted.severity] else measured
+    lesser = predicted if SEVERITY_ORDER[measured.severity] < SEVERITY_ORDER[predicted.severity] else measured
     return [finding for finding in findings if finding is not lesser]
 
 
@@ -72,7 +72,7 @@ def _with_one_finding(findings: list[Finding], failure: Failure, facts: Facts) -
     same = next((one for one in findings if one.id in (causes if one.severity == "error" else likely)), None)
     if same is None or own not in findings:
         return findings
-    severity = min(same.severity, own.severity, key=GRAVITY.__getitem__)
+    severity = min(same.severity, own.severity, key=SEVERITY_ORDER.__getitem__)
     message = f"{same.message} The rehearsal confirmed this, at its {failure.stage} stage."
     confirmed = same._replace(severity=severity, message=message)
     return [confirmed if finding is same else finding for finding in findings if finding != own]

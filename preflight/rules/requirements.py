@@ -1,4 +1,4 @@
-"""Whether the libraries have the versions of each other that they declare, and those that transformers insists on."""
+"""Whether the libraries have the versions of each other that they declare, and those that transformers enforces."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ def checked_at_import(facts: Facts) -> Iterator[Finding | Skip]:
     if names(facts.machine, "transformers", "import_checks") is None:
         yield REQUIREMENT_CHECKED_AT_IMPORT.skip(f"what {transformers} checks is unknown")
     elif refused:
-        message = f"{transformers} checks its requirements at import, and stops: {_told(refused)}."
-        wants = tuple(_cure(facts.machine, item) for item in refused)
+        message = f"{transformers} checks its requirements at import, and stops: {_described(refused)}."
+        wants = tuple(_requirement_for(facts.machine, item) for item in refused)
         yield REQUIREMENT_CHECKED_AT_IMPORT.finding(_severity(facts.machine), message, wants=wants)
 
 
@@ -71,7 +71,7 @@ def checked_by_trainer(facts: Facts) -> Iterator[Finding]:
     at_import = _needs(_refused(facts.machine, "import_checks"))
     refused = [item for item in _refused(facts.machine, "trainer_checks") if item.needs not in at_import]
     if refused:
-        message = f"The Trainer of {library(facts, 'transformers')} refuses to start: {_told(refused)}."
+        message = f"The Trainer of {library(facts, 'transformers')} refuses to start: {_described(refused)}."
         severity = "warning" if facts.setup.training_is_a_guess else _severity(facts.machine)
         wants = tuple(item.needs + item.specifier for item in refused)
         yield REQUIREMENT_CHECKED_BY_TRAINER.finding(severity, message, wants=wants)
@@ -92,7 +92,7 @@ def _refused(machine: Machine, topic: str) -> list[UnmetRequirement]:
     return refused
 
 
-def _cure(machine: Machine, item: UnmetRequirement) -> str:
+def _requirement_for(machine: Machine, item: UnmetRequirement) -> str:
     if item.needs != "python":
         return item.needs + item.specifier
     suitable = [
@@ -132,7 +132,7 @@ def unmet_requirements(facts: Facts) -> Iterator[Finding | Skip]:
         and (item.installed is not None or setup.need_of(item.needs) == "none")  # else missing-library
     ]
     if unmet:
-        message = f"Declared requirements aren't met, which may break an import: {_told(unmet)}."
+        message = f"Declared requirements aren't met, which may break an import: {_described(unmet)}."
         wanted = tuple(dict.fromkeys(item.needs + item.specifier for item in unmet))
         yield UNMET_REQUIREMENT.finding("warning", message, wants=wanted)
 
@@ -147,7 +147,7 @@ def _needs(unmet: list[UnmetRequirement]) -> set[str]:
     return {item.needs for item in unmet}
 
 
-def _told(unmet: list[UnmetRequirement]) -> str:
+def _described(unmet: list[UnmetRequirement]) -> str:
     told = [
         f"{item.package} needs {item.needs}{item.specifier} ({item.installed or 'not installed'})"
         for item in unmet[:MOST_NAMED]

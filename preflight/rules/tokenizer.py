@@ -20,7 +20,10 @@ _OWN_TEMPLATE = "tokenizer_default"  # axolotl's default choice
 
 
 def resizes_embedding(job: Job) -> bool:
-    """axolotl always does. LLaMA-Factory does when told to or adding tokens, and TRL when it copies a template."""
+    """Return whether the job resizes the embedding.
+
+    axolotl always does. LLaMA-Factory does when told to or adding tokens, and TRL when it copies a template.
+    """
     if job.resizes_embedding or job.trainer == "axolotl" or str(job.train_args.get("resize_vocab")).lower() == "true":
         return True
     template = str(job.train_args.get("chat_template_path") or "")
@@ -29,7 +32,7 @@ def resizes_embedding(job: Job) -> bool:
 
 
 def _tokenizer(facts: Facts) -> Tokenizer:
-    """Nothing is known of one that the job takes from elsewhere."""
+    """Return the model's tokenizer, or an unknown one if the job takes another."""
     if any(facts.job.train_args.get(key) not in (None, "", facts.job.model) for key in _OTHER_TOKENIZER_KEYS):
         return Tokenizer()
     return (facts.model and facts.model.tokenizer) or Tokenizer()

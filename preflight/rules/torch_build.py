@@ -35,7 +35,7 @@ def _torch(facts: Facts) -> str:
 
 
 def _wanting_other_build(facts: Facts, finding: Finding) -> Finding:
-    """The finding's own fix is for when no released build suits."""
+    """Return the finding with a suitable build of torch in `wants`. It keeps its own fix if no released build suits."""
     wheel = suitable_wheel(facts.matrix, facts.setup)
     return finding._replace(fix="", wants=(f"torch=={wheel.version}+{wheel.tag}",)) if wheel else finding
 
@@ -111,7 +111,10 @@ def driver_runs_build(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def _has_forward_compatibility(facts: Facts) -> bool:
-    """With cuda-compat loaded, the driver reports a CUDA version beyond its own."""
+    """Return whether cuda-compat lets this driver run torch's CUDA.
+
+    With cuda-compat loaded, the driver reports a CUDA version beyond its own.
+    """
     machine, cuda = facts.machine, facts.setup.torch_cuda or ()
     is_geforce = any("geforce" in (gpu.name or "").lower() for gpu in facts.setup.gpus)
     return machine.os != "windows" and not is_geforce and major_minor(machine.driver_cuda)[:1] >= cuda[:1]

@@ -14,7 +14,10 @@ SOURCES = ("https://pypi.org/project/transformers/",)
 
 
 def has_arguments(facts: Facts) -> bool:
-    """axolotl's config has keys of its own, which it translates."""
+    """Return whether the job has TrainingArguments to judge.
+
+    axolotl's config has keys of its own, which it translates.
+    """
     return bool(facts.job.train_args) and facts.job.trainer != "axolotl"
 
 
@@ -31,13 +34,13 @@ def number(arguments: Arguments, key: str, default: float) -> float:
 
 
 def choice(value: object) -> str:
-    """An enum's value, also as a log prints it: `IntervalStrategy.NO`."""
+    """Return an enum's value, also as a log prints it: `IntervalStrategy.NO`."""
     member = str(value).partition(".")[2]
     return member.lower() if member.isupper() else str(value)
 
 
 def strategy(arguments: Arguments, action: str) -> str:
-    """When the Trainer does "eval", "save" or "logging"."""
+    """Return the Trainer's strategy for "eval", "save" or "logging"."""
     older = arguments.get("evaluation_strategy") if action == "eval" else None
     return choice(older or arguments.get(f"{action}_strategy") or ("no" if action == "eval" else "steps"))
 

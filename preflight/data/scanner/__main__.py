@@ -24,7 +24,7 @@ class _MissingLibraryError(_LackingError):
 
 
 class _Progress:
-    """Writing also ends this process once its parent is gone."""
+    """It tells the parent how many bytes are done. Writing also ends this process once its parent is gone."""
 
     def __init__(self) -> None:
         self.due = 0.0

@@ -19,7 +19,7 @@ _HAS_NUMPY = find_spec("numpy") is not None
 
 
 def arrow_columns(path: str) -> list[str] | None:
-    """None where the file is damaged, which reading its rows will report."""
+    """Return the names of the columns, or None for a damaged file, which reading its rows will report."""
     try:
         with open(path, "rb") as file:
             return list(_open_arrow(file).schema.names)
@@ -28,7 +28,10 @@ def arrow_columns(path: str) -> list[str] | None:
 
 
 def arrow_rows(file: IO[bytes], is_parquet: bool, wanted: Collection[str]) -> Rows:
-    """Columns that aren't wanted, such as images, are named in each row but never converted."""
+    """Yield each row with its number.
+
+    Columns that aren't wanted, such as images, are named in each row but never converted.
+    """
     number = 0
     try:
         for batch in _parquet_batches(file) if is_parquet else _arrow_batches(file):
@@ -55,7 +58,7 @@ def _parquet_batches(file: IO[bytes]) -> Iterator[Any]:
 
 
 def _open_arrow(file: IO[bytes]) -> Any:
-    """`datasets` writes the stream format, and Feather the file format."""
+    """Return a reader for either Arrow format. `datasets` writes the stream format, and Feather the file format."""
     is_file_format = file.read(6) == b"ARROW1"
     file.seek(0)
     return pyarrow.ipc.open_file(file) if is_file_format else pyarrow.ipc.open_stream(file)
@@ -76,7 +79,7 @@ def column_values(name: str, column: Any) -> list[Any]:
 
 
 def _spans(column: Any, are_labels: bool) -> list[Span] | None:
-    """What `span_of` gives for each row, without a Python object for each id. None with nulls or empty rows."""
+    """Return what `span_of` gives for each row, without a Python object for each id. None with nulls or empty rows."""
     import numpy
 
     offsets = column.offsets.to_numpy()

@@ -26,7 +26,10 @@ _ZIP = b"PK\x03\x04"
 
 
 def scan_files(order: Mapping[str, Any], tokenizer: Any, progress: Callable[[int], None]) -> dict[str, Any]:
-    """`order` is what preflight.data.scan sends. `progress` is told how many bytes are done."""
+    """Return the summary of the files, as JSON values.
+
+    `order` is what preflight.data.scan sends. `progress` is told how many bytes are done.
+    """
     paths = _files_in_use(list(order["files"]))
     summary = Summary(order["embedding_rows"])
     caches: dict[str, bool] = {}  # whether each has ids outside the embedding
@@ -48,7 +51,7 @@ def scan_files(order: Mapping[str, Any], tokenizer: Any, progress: Callable[[int
 def _scan_file(
     file: io.BufferedReader, form: str, named: Sequence[str], summary: Summary, is_named: bool
 ) -> Iterator[None]:
-    """Pauses now and then, for progress to be shown."""
+    """Add the file's rows to the summary, and yield now and then so that progress can be shown."""
     name = os.path.basename(file.name)
     unit, suffix = "row" if form in COLUMNAR else "line", f" of {name}" if is_named else ""
     rows = _ending_in_flaw(_rows(file, form, named), summary, name)
@@ -118,12 +121,15 @@ def _rows(file: io.BufferedReader, form: str, named: Sequence[str]) -> Rows:
 
 
 def _is_cache(path: str) -> bool:
-    """`Dataset.map` writes its results under such names."""
+    """Return whether the file is named like a result of `Dataset.map`."""
     return os.path.basename(path).startswith("cache-") and path.endswith(".arrow")
 
 
 def _files_in_use(paths: Sequence[str]) -> Sequence[str]:
-    """In a `datasets` cache: the tokenized results of `map` if there are any, and else the data as it was loaded."""
+    """Return the files to scan.
+
+    In a `datasets` cache these are the tokenized results of `map` if there are any, and else the data as it was loaded.
+    """
     if not any(map(_is_cache, paths)):
         return paths
     from .arrow_rows import arrow_columns

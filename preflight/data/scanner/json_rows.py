@@ -47,7 +47,7 @@ class _Cursor:
         self.index = index
 
     def peek(self) -> str:
-        """The next character that isn't a space, or "" at the end."""
+        """Return the next character that isn't a space, or "" at the end."""
         while not (found := _NOT_SPACE.search(self.window, self.index)):
             self.move_to(len(self.window))
             if not self.read_more():
@@ -116,7 +116,7 @@ def json_rows(file: IO[str]) -> Rows:
 
 
 def _one_after_another(cursor: _Cursor) -> Rows:
-    """JSON Lines. Like Arrow's reader, it lets a row span lines."""
+    """Yield the rows of JSON Lines. Like Arrow's reader, it lets a row span lines."""
     bad_rows = 0
     constants: list[str] = []
     decoder = json.JSONDecoder(parse_constant=constants.append)
@@ -168,7 +168,7 @@ def _has_an_array_a_line(cursor: _Cursor) -> bool:
 
 
 def _key_of_rows(cursor: _Cursor) -> str | None:
-    """Where the file is one object that holds its rows: `train`, or else its first key with a list of objects."""
+    """Return the key that holds the rows, if the file is one object: `train`, or else the first list of objects."""
     cursor.read_more(_HEAD)
     head, index = cursor.window, cursor.index
     keys: list[str] = []

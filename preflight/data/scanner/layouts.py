@@ -48,7 +48,7 @@ class MalformedError(Exception):
 
 
 def layout_of(columns: Collection[str], named: Sequence[str]) -> Layout | None:
-    """`named`: the columns that the job itself names."""
+    """Return the layout that these columns have. `named` holds the columns that the job itself names."""
     if "input_ids" in columns:
         return TOKENIZED
     if named:
@@ -62,7 +62,7 @@ def plain_name(column: str) -> str:
 
 
 def turns_of(row: Mapping[str, Any], layout: Layout) -> tuple[list[str], bool]:
-    """The pieces of the row's longest sequence, and whether it has an answer to learn from."""
+    """Return the pieces of the row's longest sequence, and whether it has an answer to learn from."""
     for name in layout.required:
         if row.get(name) is None:
             raise MalformedError(f"{name} is missing or null")
@@ -75,7 +75,7 @@ def turns_of(row: Mapping[str, Any], layout: Layout) -> tuple[list[str], bool]:
 
 
 def _turns(value: Any, column: str, depth: int = 0, *, is_free: bool = False) -> list[str]:
-    """`is_free`: the column has no fixed form, as a list of tools has none."""
+    """Return the texts in a column's value. With `is_free` the column has no fixed form, like a list of tools."""
     if isinstance(value, str):
         return [value]
     if isinstance(value, list) and depth < _DEEPEST:

@@ -28,7 +28,7 @@ class UnreadableError(Exception):
 
 
 class RefusedError(Exception):
-    """The file may be sound, but is past a limit of ours."""
+    """The file may be valid, but is past a limit of ours."""
 
 
 def too_long(line: int) -> RefusedError:
@@ -36,7 +36,10 @@ def too_long(line: int) -> RefusedError:
 
 
 def check_decoded(text: str, first_line: int) -> None:
-    """Files are decoded with `surrogateescape`, so that a bad byte can be given its line."""
+    """Raise UnreadableError if the text is not UTF-8.
+
+    Files are decoded with `surrogateescape`, so that a bad byte can be given its line.
+    """
     try:
         text.encode()
     except UnicodeEncodeError as error:

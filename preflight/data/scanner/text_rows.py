@@ -28,7 +28,7 @@ class _Lines:
 
 
 def plain_rows(file: IO[str]) -> Rows:
-    """Blank lines part the paragraphs of a text, so they are no rows."""
+    """Yield each line as a row, except the blank lines that separate paragraphs."""
     for number, line in enumerate(_Lines(file), 1):
         if not line.isspace():
             yield number, {"text": line.rstrip("\n")}

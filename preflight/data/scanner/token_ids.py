@@ -8,7 +8,10 @@ from .rows import IGNORED_LABEL
 
 
 class Span(NamedTuple):
-    """A masked label counts as 0 in `lowest` and `highest`."""
+    """It holds the length and the range of one row's ids or labels.
+
+    A masked label counts as 0 in `lowest` and `highest`.
+    """
 
     length: int
     kept: int  # labels that aren't masked
@@ -17,7 +20,7 @@ class Span(NamedTuple):
 
 
 def span_of(ids: Any, *, are_labels: bool = False) -> Span | None:
-    """None unless it is a list of whole numbers."""
+    """Return the span of a list of whole numbers, or None for anything else."""
     if isinstance(ids, Span):
         return ids
     if not isinstance(ids, list):
