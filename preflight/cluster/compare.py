@@ -41,7 +41,7 @@ TOPICS = {
     "nodes-differ-in-settings": Topic(
         "warning",
         "not set",
-        "Ranks that take different steps wait for each other for ever.",
+        "Ranks that take different steps wait for each other forever.",
         "Give every node the same flags, files and variables.",
     ),
     "nodes-differ-in-packages": Topic("info", "not installed", "The job may not use them.", ""),

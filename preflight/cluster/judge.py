@@ -115,7 +115,11 @@ def _misplaced_ranks(members: Sequence[Member], checks: Mapping[int, Checked]) -
         ranks = tuple(sorted(rank for users in sharing for rank in users))
         severity: Severity = "error" if any(checks[rank].has_nccl for rank in ranks) else "warning"
         others = f", and {len(sharing) - 1} more GPUs are shared" if len(sharing) > 1 else ""
-        effect = 'NCCL refuses that ("Duplicate GPU detected")' if severity == "error" else "Its memory must hold all"
+        effect = (
+            'NCCL refuses that ("Duplicate GPU detected")'
+            if severity == "error"
+            else "Its memory must hold all of them"
+        )
         message = f"{named('Rank', sharing[0])} would use the same GPU{others}. {effect}."
         fix = "Start one process for each visible GPU: torchrun --nproc-per-node gpu ..."
         yield Spread(Finding("ranks-share-gpu", severity, message, fix), ranks)

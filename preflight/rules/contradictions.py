@@ -62,9 +62,9 @@ def _steps(facts: Facts) -> Refusals:
         if strategy(given, action) == "steps" and steps > 1 and steps % 1:
             yield f"{action}_steps is {steps:g}, and above 1 it must be a whole number.", f"Set it to {steps:.0f}."
     if not 0 <= number(given, "warmup_ratio", 0) <= 1:
-        yield "warmup_ratio must lie between 0 and 1.", "Give a share of the run, or use warmup_steps."
+        yield "warmup_ratio must lie between 0 and 1.", "Give a fraction of the run, or use warmup_steps."
     if number(given, "warmup_steps", 0) % 1 and behaves(facts.machine, "refuses-fractional-warmup"):
-        yield "warmup_steps must be a whole number in this transformers.", "Give a share of the run as warmup_ratio."
+        yield "warmup_steps must be a whole number in this transformers.", "Give a fraction of the run as warmup_ratio."
     scheduler = choice(given.get("lr_scheduler_type"))
     if scheduler in _FOLLOW_THE_METRIC and strategy(given, "eval") == "no":
         yield f"lr_scheduler_type {scheduler} needs evaluation, which is off.", f'Set {_eval_key(facts)} to "steps".'

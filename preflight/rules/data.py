@@ -16,7 +16,7 @@ LOADER_SOURCES = ("https://github.com/huggingface/datasets/tree/main/src/dataset
 COLUMN_SOURCES = ("https://github.com/simplescaling/s1/issues/39",)
 
 _FIRST_TO_READ_MARKED_ARRAYS = (5, 0, 1)
-_FIX_ROWS = "Mend or remove those rows."
+_FIX_ROWS = "Fix or remove those rows."
 _FIX_BY_CAUSE = {
     "not-utf8": "Save it as UTF-8.",
     "lfs-pointer": "Run `git lfs pull` in its repository.",
@@ -93,7 +93,7 @@ def data_loads(facts: Facts) -> Iterator[Finding | Skip]:
     elif not data.rows:
         yield DATA_EMPTY.finding("error", f"{data.name} has no rows.")
     if fault := data.faults.get("delimiter"):
-        message = f"The columns of {data.name} are parted by {fault.detail}, so datasets would see only one column."
+        message = f"The columns of {data.name} are separated by {fault.detail}, so datasets would see only one column."
         fix = "Pass `delimiter` to load_dataset, or save it as a CSV with commas."
         yield DATA_DIALECT.finding("warning", message, fix)
     if "spelling" in data.faults:

@@ -175,5 +175,5 @@ def _why_no_lengths(data: Data) -> str:
     if data.layout is None:
         return "the data has no known layout"
     if sum(data.faults[kind].rows for kind in ("malformed", "empty") if kind in data.faults) >= data.rows:
-        return "no row is sound"
+        return "no row is valid"
     return data.why_no_lengths or "the model's tokenizer.json is not on this machine"

@@ -201,7 +201,7 @@ def offload_takes_optimizer(facts: Facts) -> Iterator[Finding]:
     severity: Severity
     if behaves(machine, "starts-deepspeed-itself") and in_range(machine.release_of("deepspeed"), ">=0.8.3"):
         severity = "error"
-        message = f"{library(facts, 'deepspeed')} refuses ZeRO-Offload with the Trainer's optimizer, a client's own."
+        message = f"{library(facts, 'deepspeed')} refuses ZeRO-Offload with the Trainer's client-provided optimizer."
     elif behaves(machine, "starts-deepspeed-itself") is False and job.optim not in _PLAIN_ADAMW:
         severity = "warning"
         message = f"With ZeRO-Offload, accelerate may replace {job.optim} with DeepSpeed's own optimizer for the CPU."

@@ -58,7 +58,7 @@ GPU_PERMISSION = Problem(
     NO_DRIVER,
     DRIVER_MISMATCH,
     GPU_PERMISSION,
-    title="The NVIDIA driver answers",
+    title="The NVIDIA driver responds",
     applies=lambda f: is_real_machine(f) and has_nvidia_card(f),
     tags=("gpu",),
 )

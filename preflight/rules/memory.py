@@ -156,7 +156,7 @@ def _other_processes(gpus: tuple[Gpu, ...], estimate: Estimate) -> str:
     if needed > (gpu.free_mib or 0) + held:
         return ""
     users = sorted(gpu.processes, key=lambda process: -(process.used_mib or 0))
-    named = f" (most of all {users[0].name or 'process'} {users[0].pid})" if users else ""
+    named = f" (the largest is {users[0].name or 'process'} {users[0].pid})" if users else ""
     return f"Other processes hold {_gib(held)} of this GPU{named}, and are the cause."
 
 

@@ -75,7 +75,7 @@ DOWNLOAD_UNFINISHED = Problem(
     LFS_POINTER,
     MODEL_FILE_MISSING,
     DOWNLOAD_UNFINISHED,
-    title="The model's files are whole",
+    title="The model's files are complete",
     applies=lambda facts: _has_weights(facts) or bool(facts.model and _faults(facts.model)),
 )
 def whole_files(facts: Facts) -> Iterator[Finding]:
@@ -98,7 +98,7 @@ def whole_files(facts: Facts) -> Iterator[Finding]:
         others = f" Also damaged: {_listed(damaged[1:])}." if damaged[1:] else ""
         message = f"{damaged[0].file} {damaged[0].detail}; {_outcome(damaged)}.{others}"
         files = "these files" if others else "the file"
-        forced = ", with force_download=True: the cache takes it for whole" if _is_cached(model) else ""
+        forced = ", with force_download=True: the cache treats it as complete" if _is_cached(model) else ""
         fix = _DOWNLOAD_AGAIN.format(files=files, how=forced)
         yield MODEL_FILE_DAMAGED.finding(_severity(damaged), message, fix)
     if missing:

@@ -120,7 +120,7 @@ def rehearsed_memory(facts: Facts) -> Iterator[Finding]:
 REHEARSAL_SUGGESTED = Problem(
     "rehearsal-suggested",
     cause="A library is newer than any that the matrix ran, or the architecture isn't modelled.",
-    fix="Add `--rehearse`, which runs it small.",
+    fix="Add `--rehearse`, which runs a small version of it.",
     sources=SOURCES,
 )
 
@@ -139,7 +139,7 @@ def worth_rehearsing(facts: Facts) -> Iterator[Finding]:
     if facts.model.shape is None or facts.model.shape_is_inferred:
         reasons.append(f"the {facts.model.model_type} architecture isn't modelled")
     if reasons:
-        message = f"Only a real run can vouch for this job: {', and '.join(reasons)}."
+        message = f"Only a real run can confirm that this job works: {', and '.join(reasons)}."
         yield REHEARSAL_SUGGESTED.finding("info", message)
 
 

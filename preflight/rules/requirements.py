@@ -33,7 +33,7 @@ REQUIREMENT_CHECKED_AT_IMPORT = Problem(
 
 @rule(
     REQUIREMENT_CHECKED_AT_IMPORT,
-    title="transformers has the versions that it insists on",
+    title="transformers has the versions that it requires",
     applies=_has_transformers,
     tags=("stack",),
 )
