@@ -33,7 +33,7 @@ def scan(dataset):
 
 
 def test_a_class_is_read_only_if_reading_changes_nothing():
-    assert scan(Holding()).data.faults["outside"] == (1, ("index 1",), "id 99")
+    assert scan(Holding()).data.faults["outside"] == (1, ("index 1",), "id 99", "")
     assert [scan(dataset) for dataset in (Counting(), Drawing(), iter([]), None)] == [None] * 4
 
 
