@@ -27,8 +27,9 @@ from preflight.model.record import Model
 from preflight.report.privacy import scrubbed_text
 from preflight.report.record import Report
 from preflight.rules.facts import Facts
-from preflight.rules.gpus import PLAN_INSTEAD
+from preflight.rules.gpus import without_plan_flag
 from preflight.rules.host_memory import host_memory
+from preflight.rules.memory import memory_cause
 
 _HOST_MEMORY = "host-memory"
 _PATHS = ("model", "data", "output_dir", "adapter")  # which may well differ from node to node
@@ -76,6 +77,7 @@ def check_rank(
         lacks_gpu=visible == () or machine.nvml_fault is not None,
         has_nccl=has_nccl and build is not None and build.kind == "cuda",
         required_mib=report.memory.required_mib if report.memory else None,
+        memory_cause=memory_cause(report.gpus, report.memory) if report.gpus and report.memory else "",
     )
 
 
@@ -85,13 +87,16 @@ def _one_process_takes_every_card(request: Request) -> bool:
 
 
 def _with_copies_of(card: Gpu, count: int, machine: Machine) -> Machine:
-    """The job as if every rank had this card: shards have their real size, and all that is found is this rank's."""
+    """Return a machine on which every rank has this card.
+
+    Shards then have their real size, and every finding is this rank's.
+    """
     env = {name: value for name, value in machine.env.items() if name != VARIABLE}
     return machine._replace(gpus=(card._replace(uuid=None),) * count, env=env)
 
 
 def _host_memory(job: Job, node: Machine, model: Model) -> list[Finding]:
-    """Judged apart, since this node's RAM serves its own ranks alone."""
+    """Return the findings about this node's RAM, which only its own ranks use."""
     estimate = estimate_memory(node, model, job)
     if not isinstance(estimate, Estimate):
         return []
@@ -100,7 +105,10 @@ def _host_memory(job: Job, node: Machine, model: Model) -> list[Finding]:
 
 
 def _fingerprint(device: int) -> str | None:
-    """A Machine has only stand-ins for UUIDs, and under Slurm's cgroups every rank's own card is number 0."""
+    """Return a hash of the card's real UUID.
+
+    A Machine has only stand-ins for UUIDs, and under Slurm's cgroups every rank's own card is number 0.
+    """
     probed = next(probe_gpus())._replace(env=recorded_variables(os.environ))
     cards = visible_gpus(probed) or ()
     uuid = cards[device].uuid if device < len(cards) else None
@@ -123,9 +131,6 @@ def _settings(report: Report) -> dict[str, str]:
 
 
 def _scrubbed(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """Only this node knows its own user, home folder and tokens."""
-    return tuple(one._replace(message=scrubbed_text(one.message), fix=_fix(one)) for one in findings)
-
-
-def _fix(finding: Finding) -> str:
-    return "" if finding.fix == PLAN_INSTEAD else scrubbed_text(finding.fix)  # that flag is `check`'s alone
+    """Return the findings without private values. Only this node knows its own user, home folder and tokens."""
+    shown = map(without_plan_flag, findings)
+    return tuple(one._replace(message=scrubbed_text(one.message), fix=scrubbed_text(one.fix)) for one in shown)

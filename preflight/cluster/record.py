@@ -33,6 +33,7 @@ class Checked(NamedTuple):
     lacks_gpu: bool = False  # known to have none
     has_nccl: bool = False
     required_mib: int | None = None
+    memory_cause: str = ""  # what a shortage on its GPU would be blamed on; empty where unknown
 
 
 class Member(NamedTuple):
@@ -90,7 +91,7 @@ class ClusterReport(NamedTuple):
     verdict: Verdict
     world_size: int
     members: tuple[Member, ...]
-    findings: tuple[Spread, ...]  # gravest first
+    findings: tuple[Spread, ...]  # most severe first
     ignored: tuple[Spread, ...]
     skipped: Mapping[Skip, tuple[int, ...]]
     groups: tuple[NodeGroup, ...]

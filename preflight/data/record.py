@@ -10,13 +10,15 @@ class Fault(NamedTuple):
     rows: int
     places: tuple[str, ...]  # the first few, such as "line 7"
     detail: str = ""  # about the first
+    # Why the first is unreadable: not-utf8, lfs-pointer, cut-short or bad-row. Empty for other kinds, or if unknown.
+    cause: str = ""
 
 
 class Data(NamedTuple):
     name: str
     format: str
     rows: int
-    model: str | None = None  # whose embedding and tokenizer it was held against
+    model: str | None = None  # whose embedding and tokenizer it was compared with
     embedding_rows: int | None = None
     complete: bool = True  # False: a fault ended the scan early
     layout: str | None = None  # None: no known set of columns

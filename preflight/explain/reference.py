@@ -9,7 +9,8 @@ from preflight.base.errors import InputError
 from preflight.explain.knowledge import Harmless, Knowledge, Known
 from preflight.matrix.conditions import as_list
 from preflight.matrix.record import BadEntry, Clause
-from preflight.rules.judge import all_rules
+from preflight.rules.index import all_rules
+from preflight.rules.problem import Problem
 from preflight.rules.registry import Rule
 
 
@@ -43,7 +44,10 @@ def build_reference(knowledge: Knowledge) -> Reference:
 
 
 def find_section(reference: Reference, typed: str) -> Section:
-    """A report shows an id in brackets, and people copy those too."""
+    """Return the section for an id as the user typed it.
+
+    A report shows an id in brackets, and people copy those too.
+    """
     sections = {name: section for part in reference for section in part for name in section.ids}
     name = typed.strip("[] ").lower().replace("_", "-")
     if name in sections:
@@ -56,25 +60,36 @@ def find_section(reference: Reference, typed: str) -> Section:
 
 
 def _rule_section(rule: Rule, rows: list[Known]) -> Section:
-    paragraphs = [inspect.getdoc(rule.check) or rule.title]
-    for known in rows:
-        if known.id in rule.ids:
-            paragraphs += [f"In a log, `{known.id}`: {_prose(known.cause)}", _cause_list(known)]
-    return Section(rule.ids, "\n\n".join(paragraphs))
+    in_logs = {known.id: known for known in rows}
+    paragraphs = []
+    for problem in rule.problems:
+        label = f"`{problem.id}`: " if len(rule.problems) > 1 else ""
+        paragraphs += [label + _prose(problem.cause), _problem_list(problem, in_logs.get(problem.id))]
+    paragraphs.append(inspect.getdoc(rule.check) or "")
+    return Section(rule.ids, "\n\n".join(filter(None, paragraphs)))
+
+
+def _problem_list(problem: Problem, known: Known | None) -> str:
+    sources = dict.fromkeys((*(known.sources if known else ()), *problem.sources))
+    items = {
+        "Fix": _prose(problem.fix).replace("\n", " "),
+        "After a crash": _prose(problem.log_advice),
+        "Sources": ", ".join(sources),
+    }
+    lines = [f"- {label}: {text}" for label, text in items.items() if text]
+    return "\n".join([*(_symptom_lines(known) if known else ()), *lines])
 
 
 def _cause_section(known: Known) -> Section:
-    return Section((known.id,), f"{_prose(known.cause)}\n\n{_cause_list(known)}")
+    lines = [*_symptom_lines(known), f"- Fix: {_prose(known.fix)}", f"- Sources: {', '.join(known.sources)}"]
+    return Section((known.id,), "\n".join([f"{_prose(known.cause)}\n", *lines]))
 
 
-def _cause_list(known: Known) -> str:
-    lines = [
+def _symptom_lines(known: Known) -> list[str]:
+    return [
         *(f"- Symptom: `` {symptom.text} ``" for symptom in known.symptoms),
         *(f"- May end in: `` {symptom.text} ``" for symptom in known.possible),
-        f"- Fix: {_prose(known.fix)}",
-        f"- Sources: {', '.join(known.sources)}",
     ]
-    return "\n".join(lines)
 
 
 def _harmless_section(warning: Harmless) -> Section:
@@ -109,7 +124,7 @@ def _conditions(clause: Clause) -> str:
 
 
 def _prose(text: str) -> str:
-    """Markdown would set the `init` of `__init__` in bold."""
+    """Return the text with its double underscores escaped. Markdown would set the `init` of `__init__` in bold."""
     parts = text.split("`")
     parts[::2] = [part.replace("__", "\\_\\_") for part in parts[::2]]
     return "`".join(parts)

@@ -11,67 +11,15 @@ from preflight.machine.packages import presence
 from preflight.matrix.commands import install_command
 from preflight.matrix.good_sets import is_known_good, nearest_good_set
 from preflight.matrix.record import Matrix
-from preflight.rules import (
-    arguments,
-    bitsandbytes,
-    contradictions,
-    cuda_libraries,
-    data,
-    data_tokens,
-    deepspeed_config,
-    disk,
-    first_batch,
-    gpus,
-    host_memory,
-    libcudart,
-    libraries,
-    live,
-    lora,
-    memory,
-    model_files,
-    model_helpers,
-    model_support,
-    placement,
-    rehearsal,
-    requirements,
-    tokenizer,
-    torch_build,
-)
+from preflight.rules import memory
 from preflight.rules.facts import Facts
+from preflight.rules.index import all_rules, ids_tagged
 from preflight.rules.known_bad import ENTRIES_ID, entry_results, explained_ids
-from preflight.rules.registry import RULES, Rule
 
 Verdict = Literal["go", "no-go", "unknown"]
 Status = Literal["known-good", "known-bad", "untested"]
 
-# Importing a topic registers its rules. Findings of one severity are shown in this order.
-TOPICS = (
-    gpus,
-    libraries,
-    requirements,
-    model_helpers,
-    torch_build,
-    cuda_libraries,
-    libcudart,
-    bitsandbytes,
-    model_support,
-    model_files,
-    tokenizer,
-    lora,
-    arguments,
-    contradictions,
-    deepspeed_config,
-    data,
-    data_tokens,
-    first_batch,
-    live,
-    placement,
-    memory,
-    host_memory,
-    disk,
-    rehearsal,
-)
-GRAVITY = {"error": 0, "warning": 1, "info": 2}
+SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
 
 
 class Passed(NamedTuple):
@@ -82,12 +30,12 @@ class Passed(NamedTuple):
 class Stack(NamedTuple):
     status: Status
     nearest_known_good: Mapping[str, str]  # empty where no set suits
-    install: Mapping[str, str] = MappingProxyType({})  # the smallest change that mends the findings, as specifiers
+    install: Mapping[str, str] = MappingProxyType({})  # the smallest change that fixes the findings, as specifiers
     command: str = ""  # ... and what makes it
 
 
 class Judgement(NamedTuple):
-    findings: tuple[Finding, ...]  # gravest first
+    findings: tuple[Finding, ...]  # most severe first
     skipped: tuple[Skip, ...]
     passed: tuple[Passed, ...]
     ignored: tuple[Finding, ...]
@@ -95,16 +43,12 @@ class Judgement(NamedTuple):
     verdict: Verdict
 
 
-def all_rules() -> list[Rule]:
-    return [rule for topic in TOPICS for rule in RULES if rule.check.__module__ == topic.__name__]
-
-
 def finding_ids(matrix: Matrix) -> list[str]:
     return [name for rule in all_rules() for name in rule.ids] + [entry.id for entry in matrix.bad]
 
 
 def ids_that_stop_loading(matrix: Matrix) -> set[str]:
-    of_rules = {name for rule in RULES if rule.stops == "loading" for name in rule.ids}
+    of_rules = {name for rule in all_rules() if rule.stops == "loading" for name in rule.ids}
     return of_rules.union(entry.id for entry in matrix.bad if entry.phase == "loading")
 
 
@@ -132,7 +76,7 @@ def judge(facts: Facts, ignore: Iterable[str] = ()) -> Judgement:
         passed.append(Passed(ENTRIES_ID, f"None of the {len(facts.matrix.bad)} known-bad combinations applies"))
 
     found = [_with_command(finding, facts) for finding in _findings(results) if finding.id not in explained]
-    found.sort(key=lambda finding: GRAVITY[finding.severity])
+    found.sort(key=lambda finding: SEVERITY_ORDER[finding.severity])
     findings = tuple(finding for finding in found if finding.id not in silenced)
     gathered = facts.machine.skipped + (facts.model.skipped if facts.model else ())
     return Judgement(
@@ -150,7 +94,7 @@ def _findings(results: Iterable[Finding | Skip]) -> list[Finding]:
 
 
 def _with_command(finding: Finding, facts: Facts) -> Finding:
-    """A finding that only wants other versions gets the command for them."""
+    """Return the finding with an install command as its fix, if it wants other versions and has no fix."""
     if finding.fix or not finding.wants:
         return finding
     return finding._replace(fix=install_command(facts.matrix, facts.setup, finding.wants))
@@ -170,7 +114,7 @@ def known_ids(ignore: Iterable[str], matrix: Matrix) -> frozenset[str]:
 
 
 def _stack(facts: Facts, found: list[Finding]) -> Stack:
-    about_stack = {name for rule in RULES if rule.about_stack for name in rule.ids}
+    about_stack = ids_tagged("stack")
     about_stack.update(entry.id for entry in facts.matrix.bad if entry.is_about_versions)
     status: Status = "untested"
     if any(finding.severity == "error" and finding.id in about_stack for finding in found):

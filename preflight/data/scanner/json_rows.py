@@ -47,7 +47,7 @@ class _Cursor:
         self.index = index
 
     def peek(self) -> str:
-        """The next character that isn't a space, or "" at the end."""
+        """Return the next character that isn't a space, or "" at the end."""
         while not (found := _NOT_SPACE.search(self.window, self.index)):
             self.move_to(len(self.window))
             if not self.read_more():
@@ -57,15 +57,16 @@ class _Cursor:
 
     def take(self, *allowed: str) -> str:
         character = self.peek()
+        if not character:
+            raise self._cut_short()
         if character not in allowed:
-            expected = " or ".join(map(repr, allowed))
-            raise UnreadableError(self.line, f"expecting {expected}" if character else "the file is cut short")
+            raise UnreadableError(self.line, f"expecting {' or '.join(map(repr, allowed))}")
         self.index += 1
         return character
 
     def value(self, decoder: json.JSONDecoder) -> Any:
         if not self.peek():
-            raise UnreadableError(self.line, "the file is cut short")
+            raise self._cut_short()
         while True:
             try:
                 value, end = decoder.raw_decode(self.window, self.index)
@@ -93,6 +94,9 @@ class _Cursor:
                 break
         self.move_to(found)
 
+    def _cut_short(self) -> UnreadableError:
+        return UnreadableError(self.line, "the file is cut short", "cut-short")
+
     def _extend_row(self) -> bool:
         if len(self.window) - self.index > ROW_LIMIT + _LONGEST_TOKEN:
             raise too_long(self.line)
@@ -112,7 +116,7 @@ def json_rows(file: IO[str]) -> Rows:
 
 
 def _one_after_another(cursor: _Cursor) -> Rows:
-    """JSON Lines. Like Arrow's reader, it lets a row span lines."""
+    """Yield the rows of JSON Lines. Like Arrow's reader, it lets a row span lines."""
     bad_rows = 0
     constants: list[str] = []
     decoder = json.JSONDecoder(parse_constant=constants.append)
@@ -127,7 +131,7 @@ def _one_after_another(cursor: _Cursor) -> Rows:
             bad_rows += 1
             if bad_rows == _MOST_BAD_ROWS:
                 raise
-            yield line, Flaw("unreadable", str(error))
+            yield line, error.flaw
             cursor.skip_to_next_row()
 
 
@@ -164,7 +168,7 @@ def _has_an_array_a_line(cursor: _Cursor) -> bool:
 
 
 def _key_of_rows(cursor: _Cursor) -> str | None:
-    """Where the file is one object that holds its rows: `train`, or else its first key with a list of objects."""
+    """Return the key that holds the rows, if the file is one object: `train`, or else the first list of objects."""
     cursor.read_more(_HEAD)
     head, index = cursor.window, cursor.index
     keys: list[str] = []

@@ -15,18 +15,20 @@ class Flaw(NamedTuple):
 
     kind: str
     detail: str
+    cause: str = ""  # as in preflight.data.record.Fault
 
 
 class UnreadableError(Exception):
     """The file can't be read past this line. Line 0 is the file as a whole."""
 
-    def __init__(self, line: int, reason: str) -> None:
+    def __init__(self, line: int, reason: str, cause: str = "bad-row") -> None:
         super().__init__(reason)
         self.line = line
+        self.flaw = Flaw("unreadable", reason, cause)
 
 
 class RefusedError(Exception):
-    """The file may be sound, but is past a limit of ours."""
+    """The file may be valid, but is past a limit of ours."""
 
 
 def too_long(line: int) -> RefusedError:
@@ -34,8 +36,12 @@ def too_long(line: int) -> RefusedError:
 
 
 def check_decoded(text: str, first_line: int) -> None:
-    """Files are decoded with `surrogateescape`, so that a bad byte can be given its line."""
+    """Raise UnreadableError if the text is not UTF-8.
+
+    Files are decoded with `surrogateescape`, so that a bad byte can be given its line.
+    """
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise UnreadableError(first_line + text.count("\n", 0, error.start), "the text is not UTF-8") from None
+        line = first_line + text.count("\n", 0, error.start)
+        raise UnreadableError(line, "the text is not UTF-8", "not-utf8") from None

@@ -28,7 +28,7 @@ class _Lines:
 
 
 def plain_rows(file: IO[str]) -> Rows:
-    """Blank lines part the paragraphs of a text, so they are no rows."""
+    """Yield each line as a row, except the blank lines that separate paragraphs."""
     for number, line in enumerate(_Lines(file), 1):
         if not line.isspace():
             yield number, {"text": line.rstrip("\n")}
@@ -54,7 +54,7 @@ def table_rows(file: IO[str], delimiter: str) -> Rows:
             if not header:
                 header = cells
             elif len(cells) > len(header):
-                yield start, Flaw("unreadable", f"{len(cells)} fields under a header of {len(header)}")
+                yield start, Flaw("unreadable", f"{len(cells)} fields under a header of {len(header)}", "bad-row")
             elif len(cells) > 1 or "".join(cells).strip():
                 yield start, dict(zip(header, cells))
             start = lines.count + 1
