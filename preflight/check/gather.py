@@ -112,10 +112,10 @@ def gather_data(request: Request, model: Model | None, where: Where) -> Data | S
 
 
 def _gather_command(command: str | Sequence[str], configs: Request, where: Where) -> tuple[Where, CommandJob]:
+    from preflight.base.privacy.scrub import scrubbed_text
     from preflight.job.command.interpreter import interpreter_of
     from preflight.job.command.job import read_command
     from preflight.job.command.launch import parse_command
-    from preflight.report.privacy import scrubbed_text
 
     try:
         launch = parse_command(command)

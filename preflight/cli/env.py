@@ -6,12 +6,12 @@ import json
 
 import click
 
+from preflight.base.privacy.scrub import scrubbed
 from preflight.check.gather import Where, gather_machine
 from preflight.cli.options import python_option
 from preflight.cli.output import detect_console, show
 from preflight.machine.snapshot import machine_to_json
 from preflight.report.machine import machine_text
-from preflight.report.privacy import scrubbed
 
 
 @click.command(short_help="Describe this machine.")

@@ -7,6 +7,8 @@ import os
 from typing import Mapping, Sequence
 
 from preflight.base.findings import Finding, Skip
+from preflight.base.privacy.scrub import scrubbed_text
+from preflight.base.privacy.variables import recorded_variables
 from preflight.check.gather import Where, gather, gather_data
 from preflight.check.run import assess
 from preflight.cluster.launch import Launch
@@ -17,14 +19,12 @@ from preflight.job.record import COMMAND, Job, Origin
 from preflight.job.remote_code import as_it_loads
 from preflight.job.settings import SETTINGS
 from preflight.machine.gpus import probe_gpus
-from preflight.machine.private import recorded_variables
 from preflight.machine.record import Gpu, Machine
 from preflight.machine.visible import VARIABLE, order_is_uncertain, visible_gpus
 from preflight.matrix.load import load_matrix
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Estimate
 from preflight.model.record import Model
-from preflight.report.privacy import scrubbed_text
 from preflight.report.record import Report
 from preflight.rules.facts import Facts
 from preflight.rules.gpus import PLAN_INSTEAD

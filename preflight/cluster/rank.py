@@ -9,13 +9,13 @@ from contextlib import suppress
 from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence
 
 from preflight.base.errors import InputError
+from preflight.base.privacy.scrub import scrubbed_text
 from preflight.cluster.all_reduce import SIZE_MIB, choose_backend
 from preflight.cluster.exchange import Exchange, StoreLost, Task
 from preflight.cluster.judge import IDS, Answers, judge_cluster
 from preflight.cluster.launch import Launch
 from preflight.cluster.own_check import check_rank
 from preflight.cluster.record import ClusterReport, Member, Reduced, checked_from_json, checked_to_json
-from preflight.report.privacy import scrubbed_text
 
 NO_GO, BAD_INPUT, OWN_FAULT = 1, 2, 4
 

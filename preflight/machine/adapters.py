@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import sys
 
+from preflight.base.text import one_line
 from preflight.machine import system
 from preflight.machine.host import MIB, in_wsl
 from preflight.machine.record import Gpu
-from preflight.machine.system import names_in, one_line, output_of, system_has, system_text
+from preflight.machine.system import names_in, output_of, system_has, system_text
 
 _PCI = "/sys/bus/pci/devices"
 _NVIDIA, _AMD = "10de", "1002"

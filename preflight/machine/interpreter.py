@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from preflight.base.cache import cached, file_stamp
 from preflight.base.errors import InputError
+from preflight.base.text import one_line
 from preflight.machine import self_report
-from preflight.machine.system import ProbeError, find_program, names_in, one_line, output_of
+from preflight.machine.system import ProbeError, find_program, names_in, output_of
 
 _ANSWER_MARK = "\npreflight:"
 _STEERING_PREFIXES = ("PYTHON", "PYENV_", "HOME", "APPDATA", "VIRTUAL_ENV", "CONDA_PREFIX", "__PYVENV_LAUNCHER__")

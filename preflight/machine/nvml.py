@@ -8,10 +8,11 @@ import warnings
 from typing import Any, Callable
 
 from preflight.base.findings import Skip
+from preflight.base.text import one_line
 from preflight.machine.cudart import decoded_cuda_version
 from preflight.machine.host import MIB, in_container, in_wsl
 from preflight.machine.record import Gpu, GpuProcess, Machine, NvmlFault
-from preflight.machine.system import ProbeError, one_line, system_text
+from preflight.machine.system import ProbeError, system_text
 
 # The pynvml distribution, where it is also installed, warns about itself on this import.
 warnings.filterwarnings("ignore", message="The pynvml package is deprecated")

@@ -9,13 +9,15 @@ from typing import Any, Iterator, Sequence
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.privacy.names import without_private_names
+from preflight.base.privacy.variables import recorded_variables
+from preflight.base.text import one_line
 from preflight.machine.cudart import each_path_once, probe_runtimes
 from preflight.machine.gpus import probe_gpus
 from preflight.machine.host import probe_host, probe_nvcc
-from preflight.machine.private import recorded_variables, without_private_names
 from preflight.machine.record import Machine
 from preflight.machine.stack import probe_stack
-from preflight.machine.system import ProbeError, one_line
+from preflight.machine.system import ProbeError
 from preflight.machine.visible import without_real_uuids
 
 # Longer than a command's own timeout, so that a child process is ended rather than left behind.

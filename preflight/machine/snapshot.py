@@ -8,13 +8,14 @@ from typing import Any, Literal, Mapping, get_args
 from preflight.base.errors import InputError
 from preflight.base.files import as_text, parse_json_object
 from preflight.base.findings import Skip
+from preflight.base.privacy.names import without_private_names
+from preflight.base.privacy.variables import recorded_variables
 from preflight.base.versions import dotted
 from preflight.libraries.record import InstalledCode
 from preflight.machine.cards import completed
 from preflight.machine.fields import Fields
 from preflight.machine.given import MachineFile, open_machine_file
 from preflight.machine.packages import build_in_version, normalized
-from preflight.machine.private import recorded_variables, without_private_names
 from preflight.machine.record import (
     CudaRuntime,
     Disks,

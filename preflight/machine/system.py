@@ -65,7 +65,3 @@ def output_of(program: str, *arguments: str) -> str:
         last_words = done.stderr.strip().rpartition("\n")[2][:200]
         raise ProbeError(f"{program} ended with status {done.returncode}: {last_words or 'no message'}")
     return done.stdout
-
-
-def one_line(text: str) -> str:
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())

@@ -7,11 +7,11 @@ from difflib import get_close_matches
 from typing import Any, Collection, Mapping, Sequence, get_args
 
 from preflight.base.findings import Phase, Severity
+from preflight.base.privacy.variables import RECORDED_VARIABLES
 from preflight.base.versions import release
 from preflight.job import record as job
 from preflight.job.settings import SETTINGS
 from preflight.job.values import Expected
-from preflight.machine.private import RECORDED_VARIABLES
 from preflight.matrix import conditions, derived
 from preflight.matrix.placeholders import FACT_NAMES, PLACEHOLDER
 from preflight.matrix.ranges import parse_range

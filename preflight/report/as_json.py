@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from preflight import __version__
+from preflight.base.privacy.scrub import scrubbed
 from preflight.job.describe import setting_origin, setting_value
 from preflight.job.saved import request_to_json
 from preflight.job.settings import SETTINGS
 from preflight.machine.snapshot import machine_to_json
 from preflight.model.as_json import model_to_json
-from preflight.report.privacy import scrubbed
 
 if TYPE_CHECKING:
     from preflight.report.record import Report

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Sequence
 
 from preflight import __version__
 from preflight.base.findings import Finding
+from preflight.base.privacy.scrub import scrubbed
 from preflight.report.as_json import SCHEMA
 from preflight.report.numbering import named
-from preflight.report.privacy import scrubbed
 from preflight.report.problems import finding_lines
 from preflight.report.text import LABEL_WIDTH, Console, counted, listed, size
 

@@ -6,9 +6,10 @@ import re
 from typing import Any
 
 from preflight import __version__
+from preflight.base.privacy.scrub import scrubbed, scrubbed_text
+from preflight.base.privacy.secrets import HIDDEN
 from preflight.explain.record import Cause, Crash, Error, Explanation
 from preflight.explain.reference import Section
-from preflight.report.privacy import HIDDEN, scrubbed, scrubbed_text
 from preflight.report.problems import fix_lines
 from preflight.report.text import LABEL_WIDTH, Console, safe
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from preflight.base.privacy.scrub import scrubbed
 from preflight.job.describe import setting_value
 from preflight.job.record import Job
 from preflight.job.settings import SETTINGS
@@ -11,7 +12,6 @@ from preflight.machine.visible import visible_gpus
 from preflight.memory.largest import LARGEST_TRIED, FitTable, LargestBatch
 from preflight.report.as_json import SCHEMA
 from preflight.report.context import assumed_lines
-from preflight.report.privacy import scrubbed
 from preflight.report.text import Console, size
 
 _COLUMN_WIDTH = 17

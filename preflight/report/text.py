@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from typing import Iterable, NamedTuple
 
-from preflight.report.privacy import scrubbed_text
+from preflight.base.privacy.scrub import scrubbed_text
 
 LABEL_WIDTH = 9
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.privacy.names import without_private_names
 from preflight.libraries.record import InstalledCode
-from preflight.machine.private import without_private_names
 from preflight.machine.record import CudaRuntime, Disks, Gpu, GpuProcess, Machine, TorchBuild, UnmetRequirement
 from preflight.machine.snapshot import machine_to_json, read_machine
 

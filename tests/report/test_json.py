@@ -3,7 +3,7 @@ import json
 import pytest
 
 import preflight
-from preflight.report.privacy import scrubbed, scrubbed_text
+from preflight.base.privacy.scrub import scrubbed, scrubbed_text
 from tests.setups import BROKEN, RTX_2080_TI, WORKING, write_json
 
 TOKEN = "hf_" + "aB3" * 11

@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import preflight
+from preflight.base.privacy.scrub import scrubbed, scrubbed_text
 from preflight.explain.knowledge import load_knowledge
 from preflight.matrix.load import load_matrix
-from preflight.report.privacy import scrubbed, scrubbed_text
 from tests.job.reading import write_files
 from tests.model.samples import LLAMA, write_model
 from tests.report.cases import FILES

@@ -7,6 +7,7 @@ from typing import Mapping, NamedTuple
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
 from preflight.job.command.launch import Launch
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import read_arguments
@@ -21,7 +22,6 @@ from preflight.job.formats.documents import read_document
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN
-from preflight.machine.private import RECORDED_VARIABLES, recorded_variables
 from preflight.machine.record import Machine
 from preflight.machine.visible import VARIABLE, visible_gpus
 from preflight.model.sources import catalogue

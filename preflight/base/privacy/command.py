@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from preflight.machine.private import HOST, RECORDED_VARIABLES, USER
-from preflight.report.secrets import HIDDEN, stand_in_for
+from preflight.base.privacy.names import HOST, USER
+from preflight.base.privacy.secrets import HIDDEN, stand_in_for
+from preflight.base.privacy.variables import RECORDED_VARIABLES
 
 _WORD = r"""(?s)(?:"(?:\\.|[^"\\])*"|'[^']*'|\\[^\r\n]|(?!&&)[^\s;|()\\])+"""
 # Options whose names don't say what they hold: srun's, and DeepSpeed's lists of hosts.

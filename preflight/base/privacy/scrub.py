@@ -7,10 +7,8 @@ import os
 import re
 from typing import Any, Mapping
 
-from preflight.machine.private import is_ordinary, private_names, without_private_names, without_word
-from preflight.report.secrets import HIDDEN, stand_in_for, without_secrets
-
-__all__ = ["HIDDEN", "scrubbed", "scrubbed_text"]
+from preflight.base.privacy.names import is_ordinary, private_names, without_private_names, without_word
+from preflight.base.privacy.secrets import HIDDEN, stand_in_for, without_secrets
 
 _TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "MODELSCOPE_API_TOKEN", "WANDB_API_KEY")
 _SECRET_VARIABLE = r"(?:^|_)(?:TOKEN|SECRET|PASSW(?:OR)?D|(?:API|ACCESS|SECRET)_?KEY)$"
@@ -26,7 +24,7 @@ def scrubbed(report: Mapping[str, Any]) -> dict[str, Any]:
     if "configs" in content:
         content["configs"] = _without_private_values(content["configs"], "", hidden)
     if content.get("request", {}).get("command"):
-        from preflight.report.command import without_private_values
+        from preflight.base.privacy.command import without_private_values
 
         content["request"]["command"] = without_private_values(content["request"]["command"], hidden)
     # What was hidden in one place may be quoted in another, as in a traceback.

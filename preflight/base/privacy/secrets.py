@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from preflight.machine.private import HOST, USER
+from preflight.base.privacy.names import HOST, USER
 
 HIDDEN = "<hidden>"
 

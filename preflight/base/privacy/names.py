@@ -1,4 +1,4 @@
-"""What may leave the machine in a report."""
+"""Keeping home folders, and the names of the user and the host, out of a text."""
 
 from __future__ import annotations
 
@@ -6,36 +6,6 @@ import os
 import re
 from functools import lru_cache
 from typing import Callable, Mapping
-
-from preflight.machine.system import one_line
-
-# The only environment variables that are ever recorded. None holds a secret, a path or an address.
-RECORDED_VARIABLES = (
-    "ACCELERATE_MIXED_PRECISION",
-    "ACCELERATE_USE_DEEPSPEED",
-    "ACCELERATE_USE_FSDP",
-    "BNB_CUDA_VERSION",
-    "CUDA_DEVICE_ORDER",
-    "CUDA_LAUNCH_BLOCKING",
-    "CUDA_VISIBLE_DEVICES",
-    "DS_SKIP_CUDA_CHECK",
-    "HF_HUB_ENABLE_HF_TRANSFER",
-    "HF_HUB_OFFLINE",
-    "HIP_VISIBLE_DEVICES",
-    "LOCAL_RANK",
-    "LOCAL_WORLD_SIZE",
-    "NCCL_IB_DISABLE",
-    "NCCL_P2P_DISABLE",
-    "NCCL_SHM_DISABLE",
-    "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION",
-    "PYTORCH_ALLOC_CONF",
-    "PYTORCH_CUDA_ALLOC_CONF",
-    "PYTORCH_ENABLE_MPS_FALLBACK",
-    "RANK",
-    "TORCH_CUDA_ARCH_LIST",
-    "TRANSFORMERS_OFFLINE",
-    "WORLD_SIZE",
-)
 
 USER, HOST = "<user>", "<host>"
 
@@ -55,10 +25,6 @@ _MOUNTED_HOME = (
 )
 _STARTS_PATH = r"(?<![\w./\\~-])"
 _ENDS_NAME = r"(?![\w-]|\.\w)"
-
-
-def recorded_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: one_line(environment[name]) for name in RECORDED_VARIABLES if name in environment}
 
 
 def private_names() -> dict[str, str]:
@@ -100,7 +66,7 @@ def is_ordinary(name: str) -> bool:
     """Whether preflight itself uses the word. Hiding it would garble a sentence, a model's name or a setting."""
     if name.isdigit() or (len(name) < _SHORTEST_NAME and name.isascii()):
         return True
-    package = os.path.dirname(os.path.dirname(__file__))
+    package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     word = re.compile(rb"(?<![a-z0-9])%s(?![a-z0-9])" % re.escape(name.encode(errors="replace")))
     paths = [os.path.join(folder, file) for folder, _, files in os.walk(package) for file in files]
     for path in (*paths, os.path.join(os.path.dirname(package), "compat_matrix.toml")):

@@ -1,0 +1,39 @@
+"""The environment variables that a report may hold."""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+from preflight.base.text import one_line
+
+# The only environment variables that are ever recorded. None holds a secret, a path or an address.
+RECORDED_VARIABLES = (
+    "ACCELERATE_MIXED_PRECISION",
+    "ACCELERATE_USE_DEEPSPEED",
+    "ACCELERATE_USE_FSDP",
+    "BNB_CUDA_VERSION",
+    "CUDA_DEVICE_ORDER",
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_VISIBLE_DEVICES",
+    "DS_SKIP_CUDA_CHECK",
+    "HF_HUB_ENABLE_HF_TRANSFER",
+    "HF_HUB_OFFLINE",
+    "HIP_VISIBLE_DEVICES",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "NCCL_IB_DISABLE",
+    "NCCL_P2P_DISABLE",
+    "NCCL_SHM_DISABLE",
+    "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION",
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_ENABLE_MPS_FALLBACK",
+    "RANK",
+    "TORCH_CUDA_ARCH_LIST",
+    "TRANSFORMERS_OFFLINE",
+    "WORLD_SIZE",
+)
+
+
+def recorded_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: one_line(environment[name]) for name in RECORDED_VARIABLES if name in environment}
