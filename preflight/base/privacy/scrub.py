@@ -8,10 +8,10 @@ import re
 from typing import Any, Mapping
 
 from preflight.base.privacy.names import is_ordinary, private_names, without_private_names, without_word
-from preflight.base.privacy.secrets import HIDDEN, stand_in_for, without_secrets
+from preflight.base.privacy.secrets import HIDDEN, is_secret_name, stand_in_for, without_secrets
 
-_TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "MODELSCOPE_API_TOKEN", "WANDB_API_KEY")
-_SECRET_VARIABLE = r"(?:^|_)(?:TOKEN|SECRET|PASSW(?:OR)?D|(?:API|ACCESS|SECRET)_?KEY)$"
+# Another secret's value stays where it is an ordinary word, as with JUPYTER_TOKEN=pytorch. These never do.
+_NEVER_ORDINARY = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "MODELSCOPE_API_TOKEN", "WANDB_API_KEY")
 _SHORTEST_SECRET = 6
 _DEEPEST = 16  # no config that is really used nests half as deep
 _LABEL_KEY = r"(?:run_name|run_id|project|wandb_name|hub_model_id|_dir)$"  # no rule compares their values
@@ -19,7 +19,7 @@ _LABEL_KEY = r"(?:run_name|run_id|project|wandb_name|hub_model_id|_dir)$"  # no 
 
 def scrubbed(report: Mapping[str, Any]) -> dict[str, Any]:
     """A copy in plain JSON values, with nothing private in it."""
-    hidden = {value.strip(): HIDDEN for name, value in os.environ.items() if re.search(_SECRET_VARIABLE, name)}
+    hidden = _secret_values(os.environ)
     content = _plain(report, 0)
     if "configs" in content:
         content["configs"] = _without_private_values(content["configs"], "", hidden)
@@ -27,18 +27,29 @@ def scrubbed(report: Mapping[str, Any]) -> dict[str, Any]:
         from preflight.base.privacy.command import without_private_values
 
         content["request"]["command"] = without_private_values(content["request"]["command"], hidden)
-    # What was hidden in one place may be quoted in another, as in a traceback.
-    quoted = {value.lower(): stand_in for value, stand_in in hidden.items() if len(value) >= _SHORTEST_SECRET}
-    names = {**{value: quoted[value] for value in sorted(quoted, key=len, reverse=True)}, **private_names()}
+    names = _names_to_hide(hidden)
     return {key: _with_texts_scrubbed(value, key, names) for key, value in content.items()}
 
 
 def scrubbed_text(text: str) -> str:
-    for variable in _TOKEN_VARIABLES:
-        secret = os.environ.get(variable, "").strip()
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, HIDDEN)
-    return without_private_names(without_secrets(text))
+    """Gives the text with nothing private in it."""
+    values = {name: value.strip() for name, value in os.environ.items()}
+    quoted = {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET and value in text}
+    for variable in _NEVER_ORDINARY:
+        if variable in quoted:
+            text = text.replace(quoted[variable], HIDDEN)
+    return _text(text, "", _names_to_hide(_secret_values(quoted)))
+
+
+def _secret_values(environment: Mapping[str, str]) -> dict[str, str]:
+    # The shell's PWD is the current folder, and not a password.
+    return {value.strip(): HIDDEN for name, value in environment.items() if name != "PWD" and is_secret_name(name)}
+
+
+def _names_to_hide(hidden: Mapping[str, str]) -> dict[str, str]:
+    """What was hidden in one place may be quoted in another, as in a traceback."""
+    quoted = {value.lower(): stand_in for value, stand_in in hidden.items() if len(value) >= _SHORTEST_SECRET}
+    return {**{value: quoted[value] for value in sorted(quoted, key=len, reverse=True)}, **private_names()}
 
 
 def _plain(value: Any, depth: int) -> Any:

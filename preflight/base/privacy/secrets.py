@@ -46,13 +46,20 @@ _LOGIN = r"(?<![\w./+-])[\w.+-]+@(?:[\w-]+(?:\.[\w-]+)*\.[a-z]{2,}\b|[\w.-]+(?=:
 _SHARE = r"(?<![^\s'\"=])(\\{2,4})[\w.-]{2,}(?=\\+[\w$])"
 
 
+def is_secret_name(name: str) -> bool:
+    """Tells whether a key, a flag or a variable of this name holds a secret. It takes any spelling of the name."""
+    words = _snake_case(name)
+    # In capitals it is an environment variable, where IMAGE_TOKEN is a service's token and not a tokenizer's.
+    return bool(re.search(_SECRET_NAME, words)) and (name.endswith("TOKEN") or not re.search(_NO_SECRET, words))
+
+
 def stand_in_for(name: str, value: object) -> str | None:
     """What replaces the value of a key, a flag or a variable of this name. None where it may be shown."""
     if not isinstance(value, (str, int)) or isinstance(value, bool) or re.fullmatch(_PLACEHOLDER, str(value), re.I):
         return None
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]+", "_", name).lower().strip("_")
-    if re.search(_SECRET_NAME, name) and not re.search(_NO_SECRET, name):
+    if is_secret_name(name):
         return HIDDEN
+    name = _snake_case(name)
     if re.search(_HOST_NAME, name) and not re.fullmatch(_LOCAL, str(value).strip("'\"")):
         return HOST
     return USER if re.search(_USER_NAME, name) else None
@@ -73,6 +80,10 @@ def without_secrets(text: str, *, keeps_sites: bool = False) -> str:
     if "@" in text:
         text = re.sub(_LOGIN, f"{USER}@{HOST}", text)
     return re.sub(_SHARE, rf"\1{HOST}", text) if "\\\\" in text else text
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[-.]+", "_", name).lower().strip("_")
 
 
 def _public_part(url: re.Match[str], keeps_sites: bool) -> str:
