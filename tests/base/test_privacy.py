@@ -3,7 +3,7 @@
 import pytest
 
 from preflight.base.privacy.names import is_ordinary
-from preflight.base.privacy.scrub import scrubbed, scrubbed_text
+from preflight.base.privacy.scrub import _first_secret_variables, scrubbed, scrubbed_text
 from preflight.base.privacy.secrets import is_secret_name
 from preflight.base.privacy.variables import RECORDED_VARIABLES
 from preflight.libraries.facts import names_in_any
@@ -23,6 +23,11 @@ ENDINGS = {
     "of a script's argument": ["hub_token", "hf_token", "auth_token", "access_token", "api_key", "password", "secret"],
     "of the Trainer's argument": ["hub_token", "push_to_hub_token"],
 }
+
+
+@pytest.fixture(autouse=True)
+def as_a_new_process():
+    _first_secret_variables.cache_clear()
 
 
 @pytest.mark.parametrize("place", ENDINGS)
@@ -61,6 +66,12 @@ def test_a_variables_secret_leaves_both_text_and_json(monkeypatch, variable):
 def test_a_value_that_is_an_ordinary_word_stays_unless_it_is_a_services_token(monkeypatch, variable, shown):
     monkeypatch.setenv(variable, "pytorch")
     assert scrubbed_text("install pytorch") == f"install {shown}"
+
+
+def test_a_token_that_a_script_sets_later_is_hidden(monkeypatch):
+    assert scrubbed_text("Zk9-later") == "Zk9-later"
+    monkeypatch.setenv("HF_TOKEN", "Zk9-later")
+    assert scrubbed_text("Zk9-later") == "<hidden>"
 
 
 def test_the_current_folder_is_no_password(monkeypatch):

@@ -27,11 +27,15 @@ _STARTS_PATH = r"(?<![\w./\\~-])"
 _ENDS_NAME = r"(?![\w-]|\.\w)"
 
 
-def private_names() -> dict[str, str]:
+def private_names() -> Mapping[str, str]:
     """The host's and the user's names in lower case, the longest first, each with what stands in for it."""
-    hosts = [os.uname().nodename if hasattr(os, "uname") else "", *(os.environ.get(v, "") for v in _HOST_VARIABLES)]
-    hosts += [host.partition(".")[0] for host in hosts if not host[:1].isdigit()]
-    users = [os.path.basename(_home()), *(os.environ.get(variable, "") for variable in _USER_VARIABLES)]
+    hosts = (os.uname().nodename if hasattr(os, "uname") else "", *[os.environ.get(v, "") for v in _HOST_VARIABLES])
+    return _with_stand_ins(hosts, (os.path.basename(_home()), *[os.environ.get(v, "") for v in _USER_VARIABLES]))
+
+
+@lru_cache(maxsize=1)
+def _with_stand_ins(hosts: tuple[str, ...], users: tuple[str, ...]) -> Mapping[str, str]:
+    hosts += tuple(host.partition(".")[0] for host in hosts if not host[:1].isdigit())
     names = {**{host.lower(): HOST for host in hosts}, **{user.lower(): USER for user in users}}
     return {name: names[name] for name in sorted(names.keys() - _NOBODYS_NAMES, key=lambda name: (-len(name), name))}
 

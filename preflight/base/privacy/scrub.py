@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import os
 import re
-from typing import Any, Mapping
+from functools import lru_cache
+from typing import Any, Iterable, Mapping
 
 from preflight.base.privacy.names import is_ordinary, private_names, without_private_names, without_word
 from preflight.base.privacy.secrets import HIDDEN, is_secret_name, stand_in_for, without_secrets
 
-# Another secret's value stays where it is an ordinary word, as with JUPYTER_TOKEN=pytorch. These never do.
-_NEVER_ORDINARY = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "MODELSCOPE_API_TOKEN", "WANDB_API_KEY")
+# A script may set these while it runs. Unlike other secrets, they are hidden even where they are an ordinary word.
+_SERVICE_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "MODELSCOPE_API_TOKEN", "WANDB_API_KEY")
 _SHORTEST_SECRET = 6
 _DEEPEST = 16  # no config that is really used nests half as deep
 _LABEL_KEY = r"(?:run_name|run_id|project|wandb_name|hub_model_id|_dir)$"  # no rule compares their values
@@ -19,7 +20,7 @@ _LABEL_KEY = r"(?:run_name|run_id|project|wandb_name|hub_model_id|_dir)$"  # no 
 
 def scrubbed(report: Mapping[str, Any]) -> dict[str, Any]:
     """A copy in plain JSON values, with nothing private in it."""
-    hidden = _secret_values(os.environ)
+    hidden = _values_of(_secret_variables())
     content = _plain(report, 0)
     if "configs" in content:
         content["configs"] = _without_private_values(content["configs"], "", hidden)
@@ -33,17 +34,25 @@ def scrubbed(report: Mapping[str, Any]) -> dict[str, Any]:
 
 def scrubbed_text(text: str) -> str:
     """Gives the text with nothing private in it."""
-    values = {name: value.strip() for name, value in os.environ.items()}
-    quoted = {name: value for name, value in values.items() if len(value) >= _SHORTEST_SECRET and value in text}
-    for variable in _NEVER_ORDINARY:
-        if variable in quoted:
-            text = text.replace(quoted[variable], HIDDEN)
-    return _text(text, "", _names_to_hide(_secret_values(quoted)))
+    if len(text) < _SHORTEST_SECRET:
+        return _text(text, "", private_names())
+    for secret in _values_of(_SERVICE_VARIABLES):
+        text = text.replace(secret, HIDDEN)
+    return _text(text, "", _names_to_hide(_values_of(_first_secret_variables())))
 
 
-def _secret_values(environment: Mapping[str, str]) -> dict[str, str]:
+def _secret_variables() -> list[str]:
     # The shell's PWD is the current folder, and not a password.
-    return {value.strip(): HIDDEN for name, value in environment.items() if name != "PWD" and is_secret_name(name)}
+    return [name for name in os.environ if name != "PWD" and is_secret_name(name)]
+
+
+# Terminal text is scrubbed in a hundred pieces, too many to search the environment for each.
+_first_secret_variables = lru_cache(maxsize=None)(_secret_variables)
+
+
+def _values_of(variables: Iterable[str]) -> dict[str, str]:
+    values = [os.environ.get(variable, "").strip() for variable in variables]
+    return {value: HIDDEN for value in values if len(value) >= _SHORTEST_SECRET}
 
 
 def _names_to_hide(hidden: Mapping[str, str]) -> dict[str, str]:
