@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any, Mapping, NamedTuple
 
+from preflight.base.codec import Node, from_json, to_json
 from preflight.base.findings import Finding, Skip
 from preflight.rules.judge import Verdict
 
@@ -98,24 +99,10 @@ class ClusterReport(NamedTuple):
     all_reduce: AllReduce
 
 
-def checked_to_json(checked: Checked) -> dict[str, Any]:
+def checked_to_json(checked: Checked) -> Any:
     """By name, so that a node with another release of preflight is still understood."""
-    lists = {key: [item._asdict() for item in getattr(checked, key)] for key in ("findings", "ignored", "skipped")}
-    card = checked.card._asdict() if checked.card else None
-    return {**checked._asdict(), **lists, "settings": dict(checked.settings), "card": card}
+    return to_json(checked)
 
 
-def checked_from_json(sent: Mapping[str, Any]) -> Checked:
-    records = {
-        "findings": tuple(_record(Finding, finding) for finding in sent["findings"]),
-        "ignored": tuple(_record(Finding, finding) for finding in sent["ignored"]),
-        "skipped": tuple(_record(Skip, skip) for skip in sent["skipped"]),
-        "card": sent["card"] and _record(Card, sent["card"]),
-    }
-    checked: Checked = _record(Checked, {**sent, **records})
-    return checked
-
-
-def _record(kind: Any, sent: Mapping[str, Any]) -> Any:
-    known = {key: value for key, value in sent.items() if key in kind._fields}
-    return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in known.items()})
+def checked_from_json(sent: object) -> Checked:
+    return from_json(Checked, Node(sent, "another rank's check"))

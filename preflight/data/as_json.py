@@ -1,50 +1,22 @@
-"""A summary of the data as it stands in a report, and back."""
+"""A summary of the data, from a report or from the scanner."""
 
 from __future__ import annotations
 
-from typing import Any, Mapping
-
-from preflight.base.errors import InputError
+from preflight.base.codec import Converters, Node, from_json
+from preflight.base.converters import FORGIVING, amount, any_text, line, one_or_more, required_line
 from preflight.data.record import Data, Fault
-from preflight.machine.fields import Fields
+
+_CONVERTERS: Converters = {
+    **FORGIVING,
+    str: line,
+    Data.name: lambda node: any_text(node) or "the data",
+    Data.format: required_line,
+    Data.longest_place: any_text,
+    **dict.fromkeys((Data.lowest_id, Data.highest_id), lambda node: from_json(int, node)),  # they may be negative
+    Fault.rows: lambda node: amount(node) or 1,
+    Fault.places: one_or_more(any_text),
+}
 
 
-def data_from_json(content: object) -> Data:
-    if not isinstance(content, Mapping):
-        raise InputError("data must be a JSON object, in braces")
-    fields = Fields(content, "data.")
-    faults = fields.table("faults")
-    return Data(
-        name=str(content.get("name") or "the data"),
-        format=fields.required_text("format"),
-        rows=fields.amount("rows") or 0,
-        model=fields.text("model"),
-        embedding_rows=fields.amount("embedding_rows"),
-        complete=fields.flag("complete") is not False,
-        layout=fields.text("layout"),
-        tokenized=bool(fields.flag("tokenized")),
-        columns=fields.texts("columns") or (),
-        missing_columns=fields.texts("missing_columns") or (),
-        faults={kind: _fault(faults.table(kind)) for kind in faults.values},
-        longest=fields.amount("longest"),
-        longest_place=str(content.get("longest_place") or ""),
-        median=fields.amount("median"),
-        sampled=bool(fields.flag("sampled")),
-        why_no_lengths=fields.text("why_no_lengths") or "",
-        lowest_id=_id(fields, "lowest_id"),
-        highest_id=_id(fields, "highest_id"),
-        caches=fields.amount("caches") or 0,
-        stale_caches=fields.amount("stale_caches") or 0,
-    )
-
-
-def _fault(fields: Fields) -> Fault:
-    places: Any = fields.values.get("places")
-    if not (isinstance(places, list) and places):
-        fields.refuse("places", "a list with at least one place")
-    return Fault(fields.amount("rows") or 1, tuple(map(str, places)), fields.text("detail") or "")
-
-
-def _id(fields: Fields, key: str) -> int | None:
-    value = fields.values.get(key)
-    return value if value is None or isinstance(value, int) else fields.refuse(key, "a whole number")
+def data_from_json(content: object, file_name: str = "") -> Data:
+    return from_json(Data, Node(content, file_name, "data"), _CONVERTERS)

@@ -21,14 +21,24 @@ def test_a_later_releases_keys_are_passed_over():
     assert model_from_json({**SAMPLE, "new": 1, "shape": {**SAMPLE["shape"], "new": 1}}) == model_from_json(SAMPLE)
 
 
+def test_a_folder_is_neither_written_nor_read():
+    assert "folder" not in model_to_json(Model("a", folder="/srv/a"))
+    assert model_from_json({**SAMPLE, "folder": "/srv/a"}).folder is None
+
+
+def test_an_error_names_the_file():
+    with pytest.raises(InputError, match=r"^report\.json: model\.name is missing$"):
+        model_from_json({}, "report.json")
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"name": None}, "model.name is missing"),
         ({"dtype": "fp7"}, "model.dtype must be one of"),
         ({"traits": "nested-head"}, "model.traits must be a list"),
-        ({"traits": [[]]}, "model.traits must be a list"),
-        ({"skipped": [1]}, "model.skipped must be"),
+        ({"traits": [[]]}, r"model.traits\[0\] must be text"),
+        ({"skipped": [1]}, r"model.skipped\[0\] must be an object"),
         ({"quantization": {"bits": 4}}, "model.quantization.method"),
         ({"shape": []}, "model.shape must be"),
         ({"shape": {**SAMPLE["shape"], "layers": True}}, "model.shape.layers"),
