@@ -78,6 +78,13 @@ def test_a_file_as_people_type_it(read, encoding):
     )
 
 
+def test_a_librarys_folder_is_neither_written_nor_read(read):
+    assert machine_to_json(Machine(code={"peft": InstalledCode("1", folder="/srv")}))["code"] == {
+        "peft": {"version": "1"}
+    }
+    assert read({"code": {"peft": {"version": "1", "folder": "/srv"}}}).code == {"peft": InstalledCode("1")}
+
+
 def test_a_list_is_complete_unless_it_says_otherwise(read):
     assert read({"packages": {}}).packages_complete
     assert not read({"packages": {"torch": "2.0.1"}, "packages_complete": False}).packages_complete
