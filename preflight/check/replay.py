@@ -6,16 +6,17 @@ import shlex
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Sequence
 
+from preflight.base.codec import Node, from_json
+from preflight.base.converters import FORGIVING, amount, line
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
 from preflight.job.saved import Asked
-from preflight.machine.fields import Fields
 from preflight.matrix.load import build_matrix, load_matrix
 from preflight.matrix.record import Matrix
 from preflight.rules.judge import finding_ids
 
 if TYPE_CHECKING:
-    from preflight.job.live import Collation, Live
+    from preflight.job.live import Live
     from preflight.matrix.setup import Setup
     from preflight.rehearsal.record import Rehearsal
 
@@ -86,55 +87,27 @@ def _with_saved_entries(matrix: Matrix, saved: Mapping[str, Any], file_name: str
 
 
 def planned_in(report: Mapping[str, Any], file_name: str) -> Mapping[str, str]:
-    planned = Fields(report, f"{file_name}: ").table("stack").table("planned_with")
-    return {name: planned.text(name) or "" for name in planned.values}
+    return {name: line(entry) for name, entry in Node(report, file_name)["stack"]["planned_with"].entries().items()}
 
 
 def seen_in(report: Mapping[str, Any], file_name: str) -> Seen:
-    fields = Fields(report, f"{file_name}: ")
-    seen = Seen(outcome=_outcome(fields))
-    if "live" in fields.values:
-        seen = seen._replace(live=_live(fields.table("live")))
-    if "rehearsal" in fields.values:
+    node = Node(report, file_name)
+    seen = Seen(outcome=_outcome(node))
+    if "live" in node:
+        from preflight.job.live import Live
+
+        seen = seen._replace(live=from_json(Live, node["live"], FORGIVING))
+    if "rehearsal" in node:
         from preflight.rehearsal.saved import rehearsal_from_json
 
-        rehearsal = rehearsal_from_json(fields.table("rehearsal"))
+        rehearsal = rehearsal_from_json(node["rehearsal"])
         seen = seen._replace(rehearse=lambda setup: rehearsal)
     return seen
 
 
-def _outcome(report: Fields) -> dict[str, Any]:
+def _outcome(report: Node) -> dict[str, Any]:
     """It is only passed on, once the parts that the Markdown shows are known to be of their kinds."""
-    report.table("crash").table("error")
-    report.table("crash").tables("causes")
-    report.table("measured").amount("peak_allocated_mib")
-    return {key: report.values[key] for key in ("crash", "measured") if key in report.values}
-
-
-def _live(fields: Fields) -> Live:
-    from preflight.job.live import Live
-
-    return Live(
-        quantized_layers=fields.amount("quantized_layers") or 0,
-        half_tensors=fields.amount("half_tensors") or 0,
-        first_half_tensor=fields.any_text("first_half_tensor"),
-        half_dtype=fields.any_text("half_dtype"),
-        has_scaler=bool(fields.flag("has_scaler")),
-        clips_gradients=fields.flag("clips_gradients") is not False,
-        is_frozen=bool(fields.flag("is_frozen")),
-        has_no_rows=bool(fields.flag("has_no_rows")),
-        collation=_collation(fields.table("collation")) if fields.values.get("collation") else None,
-    )
-
-
-def _collation(fields: Fields) -> Collation:
-    from preflight.job.live import Collation
-
-    return Collation(
-        collator=fields.any_text("collator"),
-        columns=fields.texts("columns") or (),
-        makes_labels=bool(fields.flag("makes_labels")),
-        lacks_pad_token=bool(fields.flag("lacks_pad_token")),
-        unpadded_column=fields.any_text("unpadded_column"),
-        odd_rows=fields.amount("odd_rows") or 0,
-    )
+    for part in (report["crash"]["error"], *report["crash"]["causes"].items()):
+        part.table()
+    amount(report["measured"]["peak_allocated_mib"])
+    return {key: report[key].value for key in ("crash", "measured") if key in report}

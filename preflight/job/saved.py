@@ -5,15 +5,16 @@ A report keeps what its author said, and where. Defaults are worked out again, s
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple, get_args, get_type_hints
+from typing import Any, Mapping, NamedTuple, Tuple
 
+from preflight.base.codec import Converters, Node, from_json
+from preflight.base.converters import FORGIVING, any_text, each, line, required_line
 from preflight.base.findings import Skip
 from preflight.job.deepspeed import read_deepspeed
 from preflight.job.layer import Decision, Layer, Request, read_setting
 from preflight.job.record import SAVED_JOB, Job, Origin
 from preflight.job.settings import SETTINGS
 from preflight.job.values import ModuleNames, NameOrPath, Path
-from preflight.machine.fields import Fields
 
 _BY_NAME = {setting.name: setting for setting in SETTINGS}
 _PARALLEL = ("strategy", "device_map")
@@ -28,6 +29,15 @@ class Asked(NamedTuple):
     ignore: tuple[str, ...] = ()
     strict: bool = False
     matrix: Mapping[str, Any] | None = None  # the user's own entries
+
+
+_CONVERTERS: Converters = {
+    **FORGIVING,
+    Asked.command: lambda node: any_text(node) or None,
+    Asked.config_files: each(any_text),
+    Asked.matrix: lambda node: {name: entry.value for name, entry in node.entries().items()} or None,
+    Skip.id: required_line,
+}
 
 
 def request_to_json(request: Request, asked: Asked, job: Job) -> dict[str, Any]:
@@ -50,48 +60,38 @@ def _are_names(names: tuple[str, ...]) -> bool:
 
 
 def saved_asking(report: Mapping[str, Any], file_name: str) -> Asked:
-    fields = Fields(report, f"{file_name}: ").table("request")
-    return Asked(
-        command=fields.any_text("command") or None,
-        config_files=tuple(map(str, _list(fields, "config_files"))),
-        ignore=fields.texts("ignore") or (),
-        strict=bool(fields.flag("strict")),
-        matrix=fields.table("matrix").values or None,
-    )
+    return from_json(Asked, Node(report, file_name)["request"], _CONVERTERS)
 
 
 def over_saved_job(given: Request, report: Mapping[str, Any], file_name: str) -> Request:
     """What is given now, over what the report's author said."""
     if not report:
         return given
-    fields = Fields(report, f"{file_name}: ")
-    configs, saved = fields.table("configs"), fields.table("request")
-    request = Request({}, train_args=_whole(configs, "train_args"), deepspeed=_whole(configs, "deepspeed"))
-    if "said" in saved.values:
-        layer = _said(saved.table("said"), fields.table("job"), file_name)
+    node = Node(report, file_name)
+    configs, saved = node["configs"], node["request"]
+    request = Request({}, train_args=configs["train_args"].table(), deepspeed=configs["deepspeed"].table())
+    if "said" in saved:
+        layer = _said(saved["said"], node["job"], file_name)
     else:
         layer = read_deepspeed(request.deepspeed, file_name).layer if request.deepspeed else {}
-        layer.update(_by_hand(fields, file_name))
+        layer.update(_by_hand(node, file_name))
     replaced = _PARALLEL if given.layer.keys() & set(_PARALLEL) else ()
-    unread = saved.table("unread")
-    skips = [Skip(skip.required_text("id"), skip.any_text("reason")) for skip in saved.tables("skipped") or ()]
+    skips = from_json(Tuple[Skip, ...], saved["skipped"], _CONVERTERS)
     request = request._replace(
         layer={name: said for name, said in layer.items() if name not in (*replaced, *_ON_THE_AUTHORS_DISK)},
-        unread={name: unread.any_text(name) for name in unread.values},
+        unread=from_json(Mapping[str, str], saved["unread"]),
         skipped=tuple(skip for skip in skips if skip.id not in given.layer),
     )
     return request.overridden_by(given)
 
 
-def _said(said: Fields, job: Fields, file_name: str) -> Layer:
+def _said(said: Node, job: Node, file_name: str) -> Layer:
     """Names that a later release has added are passed over."""
-    kinds = {kind: kind for kind in get_args(get_type_hints(Origin)["kind"])}
     layer = {}
-    for name in said.values:
+    for name, one in said.entries().items():
         if name in Job._fields and name not in ("train_args", "deepspeed", "origins"):
-            one = said.table(name)
-            origin = Origin(one.choice("kind", kinds) or "file", one.any_text("where"), one.any_text("key"))
-            raw = _whole(said, name).get("value", job.values.get(name))
+            origin = from_json(Origin, one.with_defaults(kind="file"))
+            raw = one.table().get("value", job[name].value)
             layer[name] = Decision(_value(name, raw, Origin("file", file_name, SAVED_JOB + name)), origin)
     return layer
 
@@ -113,23 +113,12 @@ def _value(name: str, raw: object, place: Origin) -> Any:
     return read_setting(_BY_NAME[name], raw, place)[name].value
 
 
-def _by_hand(report: Fields, file_name: str) -> Layer:
+def _by_hand(report: Node, file_name: str) -> Layer:
     """A report with no `request`: every setting of its `job` that isn't marked as a default."""
-    job, origins = report.table("job"), report.table("job_origins")
+    job, origins = report["job"], report["job_origins"]
     layer: Layer = {}
     for setting in SETTINGS:
-        value, kind = job.values.get(setting.name), origins.table(setting.name).text("kind")
+        value, kind = job[setting.name].value, line(origins[setting.name]["kind"])
         if value is not None and kind not in ("library", "assumed"):
             layer.update(read_setting(setting, value, Origin("file", file_name, SAVED_JOB + setting.name)))
     return layer
-
-
-def _whole(fields: Fields, key: str) -> Mapping[str, Any]:
-    """A table with its nulls, which Fields leaves out."""
-    table = fields.values.get(key, {})
-    return table if isinstance(table, dict) else fields.refuse(key, "a JSON object, in braces")
-
-
-def _list(fields: Fields, key: str) -> list[Any]:
-    value = fields.values.get(key) or []
-    return value if isinstance(value, list) else fields.refuse(key, "a list")
