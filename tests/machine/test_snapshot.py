@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.privacy.names import without_private_names
 from preflight.libraries.record import InstalledCode
-from preflight.machine.private import without_private_names
 from preflight.machine.record import CudaRuntime, Disks, Gpu, GpuProcess, Machine, TorchBuild, UnmetRequirement
 from preflight.machine.snapshot import machine_to_json, read_machine
 
@@ -76,6 +76,13 @@ def test_a_file_as_people_type_it(read, encoding):
         packages_complete=True,
         gpus=(Gpu("Tesla T4", (7, 5), 15360), Gpu(None, (8, 6)), Gpu("AMD Radeon RX 7900 XTX", vendor="amd")),
     )
+
+
+def test_a_librarys_folder_is_neither_written_nor_read(read):
+    assert machine_to_json(Machine(code={"peft": InstalledCode("1", folder="/srv")}))["code"] == {
+        "peft": {"version": "1"}
+    }
+    assert read({"code": {"peft": {"version": "1", "folder": "/srv"}}}).code == {"peft": InstalledCode("1")}
 
 
 def test_a_list_is_complete_unless_it_says_otherwise(read):

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 import os
 import re
-from typing import Any, Mapping
+from functools import lru_cache
+from typing import Any, Iterable, Mapping
 
-from preflight.machine.private import is_ordinary, private_names, without_private_names, without_word
-from preflight.report.secrets import HIDDEN, stand_in_for, without_secrets
+from preflight.base.privacy.names import is_ordinary, private_names, without_private_names, without_word
+from preflight.base.privacy.secrets import HIDDEN, is_secret_name, stand_in_for, without_secrets
 
-__all__ = ["HIDDEN", "scrubbed", "scrubbed_text"]
-
-_TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "MODELSCOPE_API_TOKEN", "WANDB_API_KEY")
-_SECRET_VARIABLE = r"(?:^|_)(?:TOKEN|SECRET|PASSW(?:OR)?D|(?:API|ACCESS|SECRET)_?KEY)$"
+# A script may set these while it runs. Unlike other secrets, they are hidden even where they are an ordinary word.
+_SERVICE_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "MODELSCOPE_API_TOKEN", "WANDB_API_KEY")
 _SHORTEST_SECRET = 6
 _DEEPEST = 16  # no config that is really used nests half as deep
 _LABEL_KEY = r"(?:run_name|run_id|project|wandb_name|hub_model_id|_dir)$"  # no rule compares their values
@@ -21,26 +20,45 @@ _LABEL_KEY = r"(?:run_name|run_id|project|wandb_name|hub_model_id|_dir)$"  # no 
 
 def scrubbed(report: Mapping[str, Any]) -> dict[str, Any]:
     """A copy in plain JSON values, with nothing private in it."""
-    hidden = {value.strip(): HIDDEN for name, value in os.environ.items() if re.search(_SECRET_VARIABLE, name)}
+    hidden = _values_of(_secret_variables())
     content = _plain(report, 0)
     if "configs" in content:
         content["configs"] = _without_private_values(content["configs"], "", hidden)
     if content.get("request", {}).get("command"):
-        from preflight.report.command import without_private_values
+        from preflight.base.privacy.command import without_private_values
 
         content["request"]["command"] = without_private_values(content["request"]["command"], hidden)
-    # What was hidden in one place may be quoted in another, as in a traceback.
-    quoted = {value.lower(): stand_in for value, stand_in in hidden.items() if len(value) >= _SHORTEST_SECRET}
-    names = {**{value: quoted[value] for value in sorted(quoted, key=len, reverse=True)}, **private_names()}
+    names = _names_to_hide(hidden)
     return {key: _with_texts_scrubbed(value, key, names) for key, value in content.items()}
 
 
 def scrubbed_text(text: str) -> str:
-    for variable in _TOKEN_VARIABLES:
-        secret = os.environ.get(variable, "").strip()
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, HIDDEN)
-    return without_private_names(without_secrets(text))
+    """Gives the text with nothing private in it."""
+    if len(text) < _SHORTEST_SECRET:
+        return _text(text, "", private_names())
+    for secret in _values_of(_SERVICE_VARIABLES):
+        text = text.replace(secret, HIDDEN)
+    return _text(text, "", _names_to_hide(_values_of(_first_secret_variables())))
+
+
+def _secret_variables() -> list[str]:
+    # The shell's PWD is the current folder, and not a password.
+    return [name for name in os.environ if name != "PWD" and is_secret_name(name)]
+
+
+# Terminal text is scrubbed in a hundred pieces, too many to search the environment for each.
+_first_secret_variables = lru_cache(maxsize=None)(_secret_variables)
+
+
+def _values_of(variables: Iterable[str]) -> dict[str, str]:
+    values = [os.environ.get(variable, "").strip() for variable in variables]
+    return {value: HIDDEN for value in values if len(value) >= _SHORTEST_SECRET}
+
+
+def _names_to_hide(hidden: Mapping[str, str]) -> dict[str, str]:
+    """What was hidden in one place may be quoted in another, as in a traceback."""
+    quoted = {value.lower(): stand_in for value, stand_in in hidden.items() if len(value) >= _SHORTEST_SECRET}
+    return {**{value: quoted[value] for value in sorted(quoted, key=len, reverse=True)}, **private_names()}
 
 
 def _plain(value: Any, depth: int) -> Any:
