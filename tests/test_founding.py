@@ -47,7 +47,7 @@ def errors(tmp_path, monkeypatch, capsys):
         out, err = capsys.readouterr()
         assert out, err
         found = {f["id"]: f["message"] for f in json.loads(out)["findings"] if f["severity"] == severity}
-        assert stop.value.code == (1 if found else 0)
+        assert stop.value.code == (1 if found else 0), json.loads(out)["reasons"]
         return found
 
     return check
@@ -154,7 +154,7 @@ def test_galactica_asserts_on_a_cache_from_gpt2s_tokenizer(errors, tmp_path):
     found = errors(command, [A100], DEEPSPEED, *cache("gpt2-cache", 50256))
     assert list(found) == ["data-ids-outside-embedding"]
     assert "id 50256" in found["data-ids-outside-embedding"] and "stale cache" in found["data-ids-outside-embedding"]
-    assert errors(command, [A100], DEEPSPEED, *cache("new-cache", 2)) == {}
+    assert errors(command, [A100], DEEPSPEED, *cache("new-cache", 2), "--method=full", "--quant=none") == {}
 
 
 PTUNING_SCRIPT = """

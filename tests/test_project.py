@@ -18,7 +18,7 @@ LAYERS = (
     ("base",),
     ("libraries",),
     ("machine", "model"),
-    ("job",),
+    ("job", "trainers", "tasks"),
     ("data",),
     ("memory",),
     ("matrix",),

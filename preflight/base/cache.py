@@ -6,11 +6,12 @@ import json
 import os
 import sys
 from contextlib import suppress
-from typing import Callable, TypeVar, cast
+from typing import Any, Callable, TypeVar, cast
 
 from preflight import __version__
 
 T = TypeVar("T")
+Remember = Callable[[str, object, Callable[[], Any]], Any]  # `cached`, or anything with its signature
 
 
 def cached(name: str, key: object, compute: Callable[[], T]) -> T:

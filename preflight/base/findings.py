@@ -15,6 +15,7 @@ class Finding(NamedTuple):
     fix: str = ""
     sources: tuple[str, ...] = ()
     wants: tuple[str, ...] = ()  # requirements, such as "transformers>=4.51", where a change of versions is the cure
+    fails_if: str = ""  # on a warning that is no error only because of a guess: what would make the failure certain
 
 
 class Skip(NamedTuple):

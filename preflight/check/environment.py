@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Collection, Iterator, NamedTuple, Sequence
 
+from preflight.check.assess import Assessment, Inputs
+from preflight.check.conclude import assess_with_cache, conclude
 from preflight.check.gather import Where, gather_machine
-from preflight.check.run import assess
+from preflight.check.replay import own_entries
 from preflight.job.layer import Request, read_flags
+from preflight.job.saved import CheckOptions
 from preflight.machine.record import Machine
 from preflight.machine.visible import VARIABLE
 from preflight.matrix.load import load_matrix, with_own_entries
@@ -31,7 +34,7 @@ class Criteria(NamedTuple):
     def ignoring(self, name: str) -> Criteria:
         return self._replace(ignore=self.ignore | known_ids([name], self.matrix))
 
-    def judge(
+    def assess(
         self,
         request: Request,
         machine: Machine,
@@ -40,17 +43,17 @@ class Criteria(NamedTuple):
         moot: Collection[str] = (),
         data: Data | None = None,
         live: Live | None = None,
-    ) -> Report:
-        """`moot` are the findings that can't be told yet, or that the script has already got past."""
+    ) -> Assessment:
+        """Return the assessment without `moot`: the findings that can't be known yet, or that the script is past."""
         if machine.env.get(VARIABLE, "0").strip() in _ASKS_FOR_CPU:
             moot = {*moot, *DRIVER_FAULTS}
-        ignore = sorted(self.ignore.union(moot))
-        report = assess(
-            request, machine, model, data=data, live=live, ignore=ignore, strict=self.strict, matrix=self.matrix
+        options = CheckOptions(
+            ignore=tuple(sorted(self.ignore.union(moot))), strict=self.strict, matrix=own_entries(self.matrix)
         )
-        report.ignored = tuple(finding for finding in report.ignored if finding.id not in moot)
-        report.passed = tuple(passed for passed in report.passed if passed.id not in moot)
-        return report
+        assessment = assess_with_cache(Inputs(request, machine, model, self.matrix, options, data, live))
+        ignored = tuple(finding for finding in assessment.judgement.ignored if finding.id not in moot)
+        passed = tuple(passed for passed in assessment.judgement.passed if passed.id not in moot)
+        return assessment._replace(judgement=assessment.judgement._replace(ignored=ignored, passed=passed))
 
 
 def read_criteria(matrix_files: Sequence[str], *, strict: bool) -> Criteria:
@@ -59,31 +62,30 @@ def read_criteria(matrix_files: Sequence[str], *, strict: bool) -> Criteria:
 
 
 def check_environment(criteria: Criteria) -> Report:
-    """An error stays one only if no job and no choice of card escapes it. The others become warnings."""
+    """Return the report on the environment alone. An error stays one only if no job and no choice of card avoids it."""
     machine = gather_machine(Where())
-    report = criteria.judge(Request({}), machine)
+    assessment = criteria.assess(Request({}), machine)
     lightest_job = read_flags({"method": "inference", "dtype": "fp32"})
-    if "missing-library" in _ids(report, "warning"):
-        is_needed = any(finding.id == "missing-library" for finding in criteria.judge(lightest_job, machine).findings)
-        report = report if is_needed else criteria.judge(Request({}), machine, moot=["missing-library"])
+    if "missing-library" in _ids(assessment, "warning"):
+        for_lightest = criteria.assess(lightest_job, machine).judgement.findings
+        if not any(finding.id == "missing-library" for finding in for_lightest):
+            assessment = criteria.assess(Request({}), machine, moot=["missing-library"])
 
-    certain = _ids(report, "error")
+    certain = _ids(assessment, "error")
     for choice in _choices_of_card(machine):
         if certain:
-            certain &= _ids(criteria.judge(lightest_job, choice), "error")
-    if certain == _ids(report, "error"):
-        return report
-    report.findings = tuple(
-        finding._replace(severity="warning") if finding.severity == "error" and finding.id not in certain else finding
-        for finding in report.findings
+            certain &= _ids(criteria.assess(lightest_job, choice), "error")
+    findings = tuple(
+        finding._replace(severity="warning", fails_if="the script's job and card are as assumed")
+        if finding.severity == "error" and finding.id not in certain
+        else finding
+        for finding in assessment.judgement.findings
     )
-    if not certain and not criteria.strict:
-        report.verdict = "unknown"
-    return report
+    return conclude(assessment._replace(judgement=assessment.judgement._replace(findings=findings)))
 
 
-def _ids(report: Report, severity: str) -> set[str]:
-    return {finding.id for finding in report.findings if finding.severity == severity}
+def _ids(assessment: Assessment, severity: str) -> set[str]:
+    return {finding.id for finding in assessment.judgement.findings if finding.severity == severity}
 
 
 def _choices_of_card(machine: Machine) -> Iterator[Machine]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.gaps import Gap
+from preflight.base.verdict import Verdict
+from preflight.check.decide import decide
 from preflight.check.gather import Gathered
+from preflight.job.gaps import media_gaps
 from preflight.job.layer import Request, read_flags
 from preflight.job.record import Job
 from preflight.job.remote_code import as_it_loads
@@ -15,19 +19,33 @@ from preflight.machine.record import Machine
 from preflight.memory.largest import FitTable, LargestBatch, largest_batch
 from preflight.model.architecture.families import FAMILIES
 from preflight.model.record import Model
+from preflight.rules.memory import OUT_OF_MEMORY
 
 LENGTHS = (256, 512, 1024, 2048, 4096, 8192)
 
 
-def fit_table(gathered: Gathered) -> FitTable:
+def fit_table(gathered: Gathered, *, has_command: bool = False) -> FitTable:
     request, machine, model = gathered[:3]
     if model is None:
         raise InputError("fit needs a model: give --model, or a config or command that names one")
     model = as_it_loads(model, machine, request)
-    results = [largest_batch(machine, model, job) for job in _jobs(request, machine, model)]
-    skips = [*request.skipped, *model.skipped, *(result for result in results if isinstance(result, Skip))]
+    jobs = list(_jobs(request, machine, model))
+    results = [largest_batch(machine, model, job) for job in jobs]
     cells = tuple(result for result in results if isinstance(result, LargestBatch))
-    return FitTable(model, machine, cells, tuple(dict.fromkeys(skips)))
+    gaps = [gap for job in jobs[:1] for gap in (*job.gaps, *media_gaps(job, model, None, has_command=has_command))]
+    unpredicted = [result for result in results if isinstance(result, Skip)]
+    skips = dict.fromkeys((*request.skipped, *(gap.skip for gap in gaps), *model.skipped, *unpredicted))
+    return FitTable(model, machine, cells, tuple(skips), _verdict(cells, gaps))
+
+
+def _verdict(cells: Sequence[LargestBatch], gaps: Sequence[Gap]) -> Verdict:
+    """Return go where some job fits. The table is of memory alone, so only gaps in that figure count."""
+    gaps = [gap for gap in gaps if gap.leaves_out]
+    if any(cell.batch_size for cell in cells):
+        return decide([], gaps).verdict
+    if gaps or not cells:
+        return decide([], [Gap("memory", "no job is known to fit")]).verdict
+    return decide([OUT_OF_MEMORY.finding("error")], []).verdict
 
 
 def _jobs(request: Request, machine: Machine, model: Model) -> Iterator[Job]:
@@ -42,6 +60,8 @@ def _jobs(request: Request, machine: Machine, model: Model) -> Iterator[Job]:
             for quant in quants:
                 if method != "full" or (quant == "none" and not model.quantization):
                     cell = read_flags({"seq_len": length, "method": method, "quant": quant})
+                    if "other_method" in request.layer:
+                        del cell.layer["method"]  # it only stands in for that one
                     yield resolve_job(request.overridden_by(cell), machine, model)
 
 

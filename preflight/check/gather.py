@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Sequence
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.gaps import unread
 from preflight.check.plan import with_assumed_cards, with_planned_packages
 from preflight.check.replay import planned_in
 from preflight.job.configs import read_configs
@@ -84,7 +85,7 @@ def gather(
     saved = where.saved
     request = over_saved_job(given, saved, where.file_name)
     if model is None:
-        model = model_from_json(saved["model"]) if saved.get("model") else None
+        model = model_from_json(saved["model"], where.file_name) if saved.get("model") else None
     elif where.machine_file is None and where.assume_gpu is None:
         machine = with_disks(machine, request, environment)
     if model is not None:
@@ -102,13 +103,17 @@ def gather_machine(where: Where) -> Machine:
     return machine_in(opened)
 
 
-def gather_data(request: Request, model: Model | None, where: Where) -> Data | Skip | None:
+def gather_data(request: Request, model: Model | None, where: Where) -> tuple[Request, Data | None]:
+    """Return the summary of the job's data, and the request with a skip where that can't be read."""
     saved = where.saved
     if "data" not in request.layer and not saved.get("data"):
-        return None
+        return request, None
     from preflight.data.find import find_data
 
-    return find_data(request, model, saved, where.python, running=where.own_interpreter and where.python is None)
+    found = find_data(
+        request, model, saved, where.file_name, where.python, running=where.own_interpreter and where.python is None
+    )
+    return (request.with_notes(found), None) if isinstance(found, Skip) else (request, found)
 
 
 def _gather_command(command: str | Sequence[str], configs: Request, where: Where) -> tuple[Where, CommandJob]:
@@ -122,8 +127,8 @@ def _gather_command(command: str | Sequence[str], configs: Request, where: Where
         if where.python is None and where.machine_file is None:
             where = where._replace(python=interpreter_of(launch))
             if where.python is None:
-                reason = f"found no interpreter for {launch.runner}, so the usual one was judged; name it with --python"
-                configs = configs._replace(skipped=(*configs.skipped, Skip("command", reason)))
+                reason = f"found no interpreter for {launch.runner}, so the usual one was judged"
+                configs = configs.with_notes(unread("command", reason, "Name the job's interpreter with --python."))
         is_elsewhere = where.machine_file is not None or where.assume_gpu is not None
         return where, read_command(launch, configs, gather_machine(where), is_elsewhere=is_elsewhere)
     except InputError as error:
@@ -141,7 +146,8 @@ def _without_replaced_parallelism(given: Request, flagged: Request) -> Request:
 def _planned(gathered: Gathered, card: str) -> Gathered:
     request, machine, model = gathered[:3]
     machine = with_assumed_cards(machine, card, request.layer["gpus"].value if "gpus" in request.layer else 1)
-    if presence(machine, "torch"):
+    is_unprobed = any(skip.id == "packages" for skip in machine.skipped)  # torch may well be there
+    if presence(machine, "torch") or is_unprobed:
         return gathered._replace(machine=machine)
     packages = plan_set(load_matrix(), machine, model, resolve_job(request, machine, model))
     return gathered._replace(machine=with_planned_packages(machine, packages), planned_with=packages)

@@ -4,34 +4,33 @@ from __future__ import annotations
 
 import shlex
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Callable, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Sequence
 
 from preflight.base.codec import Node, from_json
 from preflight.base.converters import FORGIVING, amount, line
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
-from preflight.job.saved import Asked
+from preflight.job.saved import CheckOptions
 from preflight.matrix.load import build_matrix, load_matrix
 from preflight.matrix.record import Matrix
-from preflight.rules.judge import finding_ids
+from preflight.rules.judge import finding_ids, ignorable_ids
 
 if TYPE_CHECKING:
     from preflight.job.live import Live
-    from preflight.matrix.setup import Setup
     from preflight.rehearsal.record import Rehearsal
 
 _OWN_TABLES = ("bad", "good")
 
 
-class Seen(NamedTuple):
+class SavedRun(NamedTuple):
     """What the report's author saw by running the job. It holds only for that very job."""
 
-    rehearse: Callable[[Setup], Rehearsal] | None = None  # gives the saved rehearsal, in place of running one
+    rehearsal: Rehearsal | None = None
     live: Live | None = None
     outcome: Mapping[str, Any] = MappingProxyType({})
 
     def as_skips(self) -> list[Skip]:
-        runs = {"rehearsal": self.rehearse, "hook": self.live or self.outcome}
+        runs = {"rehearsal": self.rehearsal, "hook": self.live or self.outcome}
         return [Skip(name, f"what the {name} saw was of the job as it was saved") for name, run in runs.items() if run]
 
 
@@ -41,24 +40,26 @@ def command_text(command: str | Sequence[str] | None) -> str | None:
     return command[0] if len(command) == 1 else shlex.join(command)
 
 
-def over_saved_asking(now: Asked, saved: Asked, matrix: Matrix, file_name: str) -> tuple[Asked, Matrix]:
-    """Both askings as one, and the matrix with the entries that the report's author added."""
+def over_saved_options(
+    now: CheckOptions, saved: CheckOptions, matrix: Matrix, file_name: str
+) -> tuple[CheckOptions, Matrix]:
+    """Return the options given now merged with the saved ones, and the matrix with the entries that were saved."""
     if saved.matrix:
         matrix = _with_saved_entries(matrix, saved.matrix, file_name)
     # Another release may have ids that this one lacks.
-    still_known = [name for name in saved.ignore if name in finding_ids(matrix)]
-    asked = Asked(
+    still_known = [name for name in saved.ignore if name in ignorable_ids(matrix)]
+    options = CheckOptions(
         command=now.command or saved.command,
         config_files=saved.config_files + now.config_files,
         ignore=tuple(dict.fromkeys((*still_known, *now.ignore))),
         strict=now.strict or saved.strict,
         matrix=own_entries(matrix),
     )
-    return asked, matrix
+    return options, matrix
 
 
 def own_entries(matrix: Matrix) -> dict[str, Any] | None:
-    """As a matrix file would hold them."""
+    """Return the user's own entries, as a matrix file would hold them."""
     tables = {}
     for table in _OWN_TABLES:
         own = getattr(matrix, table)[len(getattr(load_matrix(), table)) :]
@@ -90,19 +91,18 @@ def planned_in(report: Mapping[str, Any], file_name: str) -> Mapping[str, str]:
     return {name: line(entry) for name, entry in Node(report, file_name)["stack"]["planned_with"].entries().items()}
 
 
-def seen_in(report: Mapping[str, Any], file_name: str) -> Seen:
+def saved_run(report: Mapping[str, Any], file_name: str) -> SavedRun:
     node = Node(report, file_name)
-    seen = Seen(outcome=_outcome(node))
+    run = SavedRun(outcome=_outcome(node))
     if "live" in node:
         from preflight.job.live import Live
 
-        seen = seen._replace(live=from_json(Live, node["live"], FORGIVING))
+        run = run._replace(live=from_json(Live, node["live"], FORGIVING))
     if "rehearsal" in node:
         from preflight.rehearsal.saved import rehearsal_from_json
 
-        rehearsal = rehearsal_from_json(node["rehearsal"])
-        seen = seen._replace(rehearse=lambda setup: rehearsal)
-    return seen
+        run = run._replace(rehearsal=rehearsal_from_json(node["rehearsal"]))
+    return run
 
 
 def _outcome(report: Node) -> dict[str, Any]:

@@ -40,6 +40,9 @@ def fit(
 
     Exit status: 0 something fits, 1 nothing does, 2 bad input, 3 unknown, 4 a fault in preflight.
     """
-    table = fit_table(gather(flags, configs, Where(python, machine, assume_gpu, own_interpreter), command or None))
+    table = fit_table(
+        gather(flags, configs, Where(python, machine, assume_gpu, own_interpreter), command or None),
+        has_command=bool(command),
+    )
     show(json.dumps(fit_to_json(table), indent=2) if as_json else fit_text(table, detect_console()))
     return STATUS_BY_VERDICT[table.verdict]

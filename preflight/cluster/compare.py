@@ -6,14 +6,11 @@ from collections import Counter, defaultdict
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from preflight.base.findings import Finding, Severity
+from preflight.base.libraries import libraries_with
 from preflight.cluster.record import Checked, Difference, Member, NodeGroup
 from preflight.report.numbering import named
 
-# What every rank of a job runs. Any other package may well never be imported.
-LIBRARIES = (
-    *("torch", "transformers", "peft", "accelerate", "bitsandbytes", "trl", "deepspeed", "flash-attn", "liger-kernel"),
-    *("datasets", "tokenizers", "safetensors", "numpy", "triton", "llamafactory", "axolotl"),
-)
+LIBRARIES = libraries_with("same-on-all-nodes")  # any other package may well never be imported
 _MOST_NAMES = 5
 _MOST_VALUES = 3
 

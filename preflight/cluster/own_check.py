@@ -9,14 +9,16 @@ from typing import Mapping, Sequence
 from preflight.base.findings import Finding, Skip
 from preflight.base.privacy.scrub import scrubbed_text
 from preflight.base.privacy.variables import recorded_variables
+from preflight.check.assess import Inputs
+from preflight.check.conclude import assess_with_cache, conclude
 from preflight.check.gather import Where, gather, gather_data
-from preflight.check.run import assess
 from preflight.cluster.launch import Launch
 from preflight.cluster.record import Card, Checked
 from preflight.job.describe import setting_origin, setting_value
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Job, Origin
 from preflight.job.remote_code import as_it_loads
+from preflight.job.saved import CheckOptions
 from preflight.job.settings import SETTINGS
 from preflight.machine.gpus import probe_gpus
 from preflight.machine.record import Gpu, Machine
@@ -40,9 +42,7 @@ def check_rank(
 ) -> Checked:
     gathered = gather(flags, configs, Where())
     request, machine, model = gathered.request, gathered.machine, gathered.model
-    data = gather_data(request, model, Where())
-    if isinstance(data, Skip):
-        request, data = request._replace(skipped=(*request.skipped, data)), None
+    request, data = gather_data(request, model, Where())
 
     visible = visible_gpus(machine)
     device = launch.local_rank % len(visible) if visible else 0  # as accelerate chooses it
@@ -54,10 +54,13 @@ def check_rank(
         request = request._replace(layer={**request.layer, "gpus": gpus})
         judged = _with_copies_of(own, launch.world_size, judged) if own else judged
 
-    report = assess(request, judged, model, data=data, ignore=[*ignore, _HOST_MEMORY])
+    assessment = assess_with_cache(
+        Inputs(request, judged, model, load_matrix(), CheckOptions(ignore=(*ignore, _HOST_MEMORY)), data)
+    )
+    report = conclude(assessment)
     local_ranks = launch.local_size or len(visible or ()) or 1
     node = judged if is_one_process else _with_copies_of(own or Gpu(), local_ranks, judged)
-    raised = _host_memory(report.job, node, as_it_loads(model, node, request)) if model else []
+    raised = _host_memory(assessment.facts.job, node, as_it_loads(model, node, request)) if model else []
     ignored = [finding for finding in report.ignored if finding.id != _HOST_MEMORY]
     skipped = list(report.skipped)
     if order_is_uncertain(machine):
@@ -68,6 +71,10 @@ def check_rank(
         findings=_scrubbed([*report.findings, *([] if _HOST_MEMORY in ignore else raised)]),
         ignored=_scrubbed([*ignored, *(raised if _HOST_MEMORY in ignore else [])]),
         skipped=tuple(Skip(skip.id, scrubbed_text(skip.reason)) for skip in skipped),
+        gaps=tuple(
+            gap._replace(reason=scrubbed_text(gap.reason), leaves_out=scrubbed_text(gap.leaves_out))
+            for gap in report.gaps
+        ),
         subject=scrubbed_text(f"{model.name}, {_method(report)}") if model else None,
         python=machine.python,
         packages=dict(machine.packages) if machine.packages_complete else None,

@@ -12,7 +12,7 @@ from preflight.base.errors import InputError
 from preflight.base.privacy.scrub import scrubbed_text
 from preflight.cluster.all_reduce import SIZE_MIB, choose_backend
 from preflight.cluster.exchange import Exchange, StoreLost, Task
-from preflight.cluster.judge import IDS, Answers, judge_cluster
+from preflight.cluster.judge import IDS, RankAnswers, judge_cluster
 from preflight.cluster.launch import Launch
 from preflight.cluster.own_check import check_rank
 from preflight.cluster.record import ClusterReport, Member, Reduced, checked_from_json, checked_to_json
@@ -84,7 +84,7 @@ class Rank:
             self._complain(members[0].error)
             return self._lead("check", {"status": BAD_INPUT, "ranks": len(sent)})
         if sum(bool(member.checked or member.error) for member in members) < launch.world_size:
-            status = self._report(Answers(launch.world_size, order.timeout, members))
+            status = self._report(RankAnswers(launch.world_size, order.timeout, members))
             return self._lead("check", {"status": status, "ranks": len(sent)})
         return self._lead("check", {"backend": choose_backend(members)})
 
@@ -118,7 +118,7 @@ class Rank:
             rank: Reduced(count, step, seconds, error and _anonymous(error, hosts))
             for rank, (count, step, seconds, error) in self._exchange.answers("reduce").items()
         }
-        status = self._report(Answers(launch.world_size, timeout, members, reduced))
+        status = self._report(RankAnswers(launch.world_size, timeout, members, reduced))
         return self._lead("reduce", {"status": status, "ranks": len(reduced)})
 
     def _lead(self, name: str, decision: object) -> Any:
@@ -131,7 +131,7 @@ class Rank:
             self._complain(f"rank {self._exchange.leader(name)} stalled while it gathered the ranks' answers")
         return decision or {"status": NO_GO, "ranks": 0}
 
-    def _report(self, answers: Answers) -> int:
+    def _report(self, answers: RankAnswers) -> int:
         try:
             return self._publish(judge_cluster(answers, self._order.ignore, strict=self._order.strict))
         except InputError as error:  # the other ranks need a status all the same
@@ -147,7 +147,7 @@ class Rank:
         if is_host:
             raise InputError(f"rank 0 can't serve on MASTER_PORT {launch.port}: {cause}")
         if launch.rank_0_hosts_store and launch.rank == 1:
-            self._report(Answers(launch.world_size, self._order.timeout, (), lost_store=cause))
+            self._report(RankAnswers(launch.world_size, self._order.timeout, (), lost_store=cause))
         else:
             owner = "rank 0" if launch.rank_0_hosts_store else "the launcher on node 0"
             self._complain(f"rank {launch.rank}: {owner} stalled or can't be reached: {cause}")

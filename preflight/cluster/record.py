@@ -7,7 +7,8 @@ from typing import Any, Mapping, NamedTuple
 
 from preflight.base.codec import Node, from_json, to_json
 from preflight.base.findings import Finding, Skip
-from preflight.rules.judge import Verdict
+from preflight.base.gaps import Gap
+from preflight.base.verdict import Reason, Verdict
 
 
 class Card(NamedTuple):
@@ -35,6 +36,7 @@ class Checked(NamedTuple):
     has_nccl: bool = False
     required_mib: int | None = None
     memory_cause: str = ""  # what a shortage on its GPU would be blamed on; empty where unknown
+    gaps: tuple[Gap, ...] = ()
 
 
 class Member(NamedTuple):
@@ -64,7 +66,7 @@ class AllReduce(NamedTuple):
     bus_gb_per_s: float | None = None
 
 
-class Spread(NamedTuple):
+class RankFinding(NamedTuple):
     """A finding, and the ranks that have it."""
 
     finding: Finding
@@ -92,12 +94,13 @@ class ClusterReport(NamedTuple):
     verdict: Verdict
     world_size: int
     members: tuple[Member, ...]
-    findings: tuple[Spread, ...]  # most severe first
-    ignored: tuple[Spread, ...]
+    findings: tuple[RankFinding, ...]  # most severe first
+    ignored: tuple[RankFinding, ...]
     skipped: Mapping[Skip, tuple[int, ...]]
     groups: tuple[NodeGroup, ...]
     differences: tuple[Difference, ...]
     all_reduce: AllReduce
+    reasons: tuple[Reason, ...] = ()
 
 
 def checked_to_json(checked: Checked) -> Any:

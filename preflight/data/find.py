@@ -15,24 +15,22 @@ from preflight.machine.interpreter import Interpreter, find_interpreter
 from preflight.machine.system import ProbeError
 from preflight.model.record import Model
 
-# What scripts call the arguments that name their columns. Half of a pair would measure half of each row.
-_COLUMN_KEYS = (
-    ("prompt_column", "response_column"),
-    ("text_column", "summary_column"),
-    ("text_column",),
-    ("dataset_text_field",),
-)
-
 
 def find_data(
-    request: Request, model: Model | None, saved: Mapping[str, Any], python: str | None, *, running: bool
+    request: Request,
+    model: Model | None,
+    saved: Mapping[str, Any],
+    file_name: str,
+    python: str | None,
+    *,
+    running: bool,
 ) -> Data | Skip:
     """Return the summary of the job's data.
 
     A path that the job names and that can't be read is a skip. One from `--data` raises InputError.
     """
     if "data" not in request.layer:
-        return _saved(data_from_json(saved["data"]), model)
+        return _saved(data_from_json(saved["data"], file_name), model)
     paths, origin = request.layer["data"]
     try:
         return scan_data(paths, _named_columns(request), _reader(model), _interpreter(python, running))
@@ -51,12 +49,7 @@ def _saved(data: Data, model: Model | None) -> Data | Skip:
 def _named_columns(request: Request) -> tuple[str, ...]:
     if "data_columns" in request.layer:
         return tuple(request.layer["data_columns"].value)
-    for keys in _COLUMN_KEYS:
-        names = [request.train_args.get(key) for key in keys]
-        # `text` is TRL's default, which it passes over for conversations and prompts.
-        if all(name and isinstance(name, str) for name in names) and names != ["text"]:
-            return tuple(map(str, names))
-    return ()
+    return request.arguments.text_columns
 
 
 def _reader(model: Model | None) -> Reader:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Mapping, NamedTuple
 
+_MEDIA_COLUMNS = frozenset({"image", "images", "video", "videos", "audio", "audios"})
+
 
 class Fault(NamedTuple):
     rows: int
@@ -38,3 +40,8 @@ class Data(NamedTuple):
     highest_id: int | None = None
     caches: int = 0  # results of `Dataset.map`, of which a job uses one
     stale_caches: int = 0  # those with ids outside the embedding
+
+    @property
+    def has_media(self) -> bool:
+        """Return whether its rows have images, video or audio, whose tokens aren't counted."""
+        return not self.tokenized and not _MEDIA_COLUMNS.isdisjoint(self.columns)

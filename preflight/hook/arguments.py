@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from preflight.base.gaps import NOT_MODELLED
+from preflight.base.privacy.secrets import is_secret_name
 from preflight.hook.batches import has_own_steps
 from preflight.hook.network import Network
 from preflight.hook.values import comes_from, decided, fields_of, in_script, plain
@@ -13,19 +15,27 @@ from preflight.job.formats.adapter import read_adapter
 from preflight.job.formats.reading import Reading
 from preflight.job.layer import Decision, Layer, Request
 from preflight.job.record import Origin
+from preflight.tasks import DEFAULT_TASK, OTHER_TASK
+from preflight.trainers import PLAIN_TRAINER, trainer_named, trainer_of_package
 
 # A subclass of TrainingArguments may have fields of any name, so only these settings are taken from it.
 _OF_THE_ARGUMENTS = """
     batch_size grad_accum gradient_checkpointing mixed_precision optim loss strategy offload fsdp_options output_dir
-    unmodelled may_need_more
 """
-_OF_THE_ADAPTER = ("method", "lora_rank", "lora_dropout", "lora_targets", "dora", "modules_to_save", "prefix_len")
+_OF_THE_ADAPTER = (
+    "method",
+    "lora_rank",
+    "lora_dropout",
+    "lora_targets",
+    "dora",
+    "modules_to_save",
+    "prefix_len",
+    "other_method",
+)
 # The Trainer resumes only by the argument of `train`, whatever its arguments say.
 _NOT_SETTINGS = (
     "logging_dir",
     "run_name",
-    "hub_token",
-    "push_to_hub_token",
     "model_init_kwargs",
     "resume_from_checkpoint",
 )
@@ -36,19 +46,28 @@ def read_trainer(trainer: Any, network: Network, *, resumes: bool) -> Request:
     arguments = _arguments(trainer, network)
     if resumes:
         arguments["resume_from_checkpoint"] = True
-    said = read_arguments(arguments, in_script())
+    # They are all the libraries' own keys, and what they do to the model is seen in the model itself.
+    said = read_arguments(arguments, in_script(), taken=arguments)
     layer = {name: decision for name, decision in said.layer.items() if name in _OF_THE_ARGUMENTS.split()}
     # Collects what the memory figure leaves out.
     doubts = Reading({}, in_script())
-    doubts.layer.update({name: layer[name] for name in ("unmodelled", "may_need_more") if name in layer})
     layer.update(_method(network, doubts))
     layer.update(_kind_of_trainer(trainer, network, doubts))
     layer.update(_parallelism(trainer, network, layer))
     if "eval_batch_size" in said.layer:  # the evaluation's rows are not read, so their length is a guess
         origin = Origin("library", "transformers", "per_device_eval_batch_size")
         layer["eval_batch_size"] = Decision(said.layer["eval_batch_size"].value, origin)
-    skipped = (*(skip for skip in said.skipped if skip.id != "config-value"), *doubts.skipped)
-    return said._replace(layer={**layer, **doubts.layer}, skipped=skipped)
+    skipped = tuple(skip for skip in said.skipped if skip.id != "config-value")
+    gaps = (*(gap for gap in said.gaps if gap.id != "config-value"), *doubts.gaps)
+    return said._replace(layer=layer, skipped=skipped, gaps=gaps)
+
+
+def trainer_and_task(trainer: Any) -> tuple[str, str, str]:
+    """Return the names of the trainer and of its task, and that of the nearest library class, which tells them."""
+    for base in type(trainer).__mro__:
+        if name := trainer_of_package(base.__module__.partition(".")[0]):
+            return name, trainer_named(name).classes.get(base.__name__, OTHER_TASK), base.__name__
+    return PLAIN_TRAINER, DEFAULT_TASK, "Trainer"
 
 
 def has_own_optimizer(trainer: Any) -> bool:
@@ -65,7 +84,11 @@ def _arguments(trainer: Any, network: Network) -> dict[str, Any]:
         for name in getattr(base, "__dataclass_fields__", ())
     }
     arguments: dict[str, Any] = plain({key: value for key, value in vars(args).items() if key in known})
-    arguments = {key: value for key, value in arguments.items() if key not in _NOT_SETTINGS and key[0] != "_"}
+    arguments = {
+        key: value
+        for key, value in arguments.items()
+        if key not in _NOT_SETTINGS and key[0] != "_" and not is_secret_name(key)
+    }
     already_on = network.checkpointing()
     if already_on is not None and not args.gradient_checkpointing:
         arguments.update(gradient_checkpointing=True, gradient_checkpointing_kwargs=plain(already_on))
@@ -89,9 +112,9 @@ def _method(network: Network, doubts: Reading) -> Layer:
     # peft has by now turned patterns and `all-linear` into layers.
     adapted = {name.rpartition(".")[2] for name, module in network.modules.items() if hasattr(module, "lora_A")}
     config.update(target_modules=sorted(adapted), base_model_name_or_path=None)
-    said = read_adapter(Reading(config, in_script())).layer
-    for feature in said["unmodelled"].value if "unmodelled" in said else ():
-        doubts.leave_out("peft_config", feature, only_saves="may_need_more" not in said)
+    read = read_adapter(Reading(config, in_script()))
+    said = read.layer
+    doubts.gaps += (gap for gap in read.gaps if gap.id == NOT_MODELLED)
     return {**decided(method=("peft_config", "lora")), **{name: said[name] for name in _OF_THE_ADAPTER if name in said}}
 
 
@@ -105,12 +128,8 @@ def _without_peft(network: Network, doubts: Reading) -> Layer:
 
 
 def _kind_of_trainer(trainer: Any, network: Network, doubts: Reading) -> Layer:
-    of_trl = [base.__name__ for base in type(trainer).__mro__ if comes_from(base, "trl")]
-    layer = decided(trainer=("Trainer()", "trl" if of_trl else "transformers"))
-    if "DPOTrainer" in of_trl:
-        layer.update(decided(objective=("DPOTrainer()", "dpo")))
-    elif of_trl and of_trl[0] != "SFTTrainer":
-        doubts.leave_out("the trainer", f"what {of_trl[0]} adds")
+    name, task, class_name = trainer_and_task(trainer)
+    layer = decided(trainer=("Trainer()", name), objective=(f"{class_name}()", None if task == DEFAULT_TASK else task))
     if comes_from(getattr(network.base, "forward", None), "liger_kernel"):
         layer.update(decided(loss=("use_liger_kernel", "liger")))
     if has_own_steps(trainer):

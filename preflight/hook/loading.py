@@ -8,6 +8,7 @@ import sys
 from typing import Any, Mapping, Sequence
 
 from preflight.base.errors import InputError
+from preflight.check.conclude import conclude
 from preflight.check.environment import Criteria
 from preflight.check.gather import Where, gather_machine
 from preflight.hook.cards import current_card, on_cards, on_cpu
@@ -25,6 +26,7 @@ from preflight.model.traits import TOKENIZER_JSON_TRAITS, TOKENIZER_SETTINGS_TRA
 from preflight.report.record import Report
 from preflight.rules.gpus import NO_USABLE_GPU
 from preflight.rules.judge import finding_ids, ids_that_stop_loading
+from preflight.trainers import PLAIN_TRAINER
 
 Keywords = Mapping[str, Any]
 
@@ -63,7 +65,9 @@ def check_loading(cls: type, arguments: Sequence[Any], keywords: Keywords, crite
     cards = _cards(keywords, machine, model)
     if not cards and visible_gpus(machine):
         moot.update(NO_USABLE_GPU)
-    return criteria.judge(request, on_cards(machine, cards, {}) if cards else on_cpu(machine), model, moot=moot)
+    return conclude(
+        criteria.assess(request, on_cards(machine, cards, {}) if cards else on_cpu(machine), model, moot=moot)
+    )
 
 
 def without_tokenizer(model: Model) -> Model:
@@ -140,7 +144,7 @@ def _settings(name: str, cls: type, keywords: Keywords, model: Model | None) -> 
     attention = "flash_attention_2" if "use_flash_attention_2" in keywords else keywords.get("attn_implementation")
     layer = decided(
         model=("from_pretrained", model.name if model else name or None),
-        trainer=("from_pretrained", "transformers"),
+        trainer=("from_pretrained", PLAIN_TRAINER),
         quant=("quantization_config", bitsandbytes_quant(quantization) or bitsandbytes_quant(keywords) or "none"),
         dtype=(dtype_key, dtype_name(keywords.get(dtype_key))),
         compute_dtype=("bnb_4bit_compute_dtype", dtype_name(quantization.get("bnb_4bit_compute_dtype"))),

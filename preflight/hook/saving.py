@@ -29,6 +29,5 @@ def save_report(report: Report, path: str, crash: Explanation | None = None, *, 
         from preflight.report.explanation import explanation_to_json
 
         outcome["crash"] = explanation_to_json(crash)
-    report.outcome = outcome
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    write_atomically(path, json.dumps(report.to_dict(), indent=2) + "\n")
+    write_atomically(path, json.dumps(report.with_outcome(outcome).to_dict(), indent=2) + "\n")

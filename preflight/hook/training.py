@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any, Iterator, Mapping
 
+from preflight.check.conclude import conclude
 from preflight.check.environment import Criteria
 from preflight.check.gather import Where, gather_machine
-from preflight.hook.arguments import has_own_optimizer, read_trainer
+from preflight.hook.arguments import has_own_optimizer, read_trainer, trainer_and_task
 from preflight.hook.batches import Batches, has_own_steps, read_batches
 from preflight.hook.cards import on_cards, on_cpu
 from preflight.hook.dataset import is_empty
@@ -20,6 +21,7 @@ from preflight.machine.record import Machine
 from preflight.report.record import Report
 from preflight.rules.gpus import NO_USABLE_GPU
 from preflight.rules.live import settled_ids
+from preflight.tasks import task_named
 
 
 def check_training(trainer: Any, loads: Mapping[Any, Report], criteria: Criteria, *, resumes: bool) -> Report:
@@ -41,7 +43,7 @@ def check_training(trainer: Any, loads: Mapping[Any, Report], criteria: Criteria
         machine = on_cpu(machine)
         moot.update(NO_USABLE_GPU)
     live = _live(trainer, network, request, batches, resumes=resumes)
-    return criteria.judge(request, machine, model, moot=moot, data=batches.data, live=live)
+    return conclude(criteria.assess(request, machine, model, moot=moot, data=batches.data, live=live))
 
 
 def _asks_for_cpu(args: Any) -> bool:
@@ -62,8 +64,8 @@ def _on_its_cards(machine: Machine, trainer: Any, network: Network) -> Machine:
 
 def _tensors_of_the_job(trainer: Any, network: Network) -> Iterator[Any]:
     """Those that the estimate counts too. An earlier `train()` leaves its optimizer's state."""
-    is_dpo = any(base.__name__ == "DPOTrainer" for base in type(trainer).__mro__)
-    for model in (network.whole, getattr(trainer, "ref_model", None) if is_dpo else None):
+    has_reference = task_named(trainer_and_task(trainer)[1]).has_reference
+    for model in (network.whole, getattr(trainer, "ref_model", None) if has_reference else None):
         if model is not None:
             yield from model.buffers()
             for weight in model.parameters():
@@ -84,7 +86,7 @@ def _live(trainer: Any, network: Network, request: Request, batches: Batches, *,
         first_half_tensor=first,
         half_dtype=halves.get(first) or "",
         has_scaler=scaler is not None and scaler.is_enabled(),
-        clips_gradients=bool(request.train_args.get("max_grad_norm")),
+        clips_gradients=bool(request.arguments.max_grad_norm),
         # Resuming makes an adapter with a name of its own trainable.
         is_frozen=is_stock and not (network.trainable or resumes or has_own_optimizer(trainer)),
         has_no_rows=is_stock and is_empty(trainer.train_dataset),

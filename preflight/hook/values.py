@@ -9,6 +9,7 @@ from typing import Any, Mapping
 from preflight.hook.options import script_path
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import Origin
+from preflight.tasks import DEFAULT_TASK, task_named
 
 _DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "auto": "auto"}
 
@@ -59,5 +60,5 @@ def comes_from(thing: Any, *packages: str) -> bool:
 
 def is_language_model(model_class: type) -> bool:
     """One with a head over its vocabulary, which is what the memory figures and the label checks are about."""
-    endings = ("CausalLM", "LMHeadModel", "ConditionalGeneration", "Seq2SeqLM", "ImageTextToText")
+    endings = task_named(DEFAULT_TASK).heads
     return any(base.__name__.endswith(endings) for base in model_class.__mro__)

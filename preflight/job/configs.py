@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
+from types import MappingProxyType
 from typing import Any, Iterable, Mapping
 
 from preflight.base.errors import InputError
-from preflight.base.findings import Skip
+from preflight.base.gaps import unread
 from preflight.job.deepspeed import is_deepspeed, read_deepspeed
-from preflight.job.formats import accelerate, adapter, axolotl, llamafactory, training_arguments, trl
+from preflight.job.formats import accelerate, adapter
 from preflight.job.formats.datasets import find_named, read_data
 from preflight.job.formats.documents import read_document
+from preflight.job.formats.keys import read_keys, unknown_keys
 from preflight.job.formats.reading import Reading
-from preflight.job.layer import Decision, Request
+from preflight.job.layer import ABSENT_DEEPSPEED, Decision, Request
 from preflight.job.record import Origin
+from preflight.job.settings import LORA_SETTINGS
+from preflight.trainers import PLAIN_TRAINER, all_trainers, trainer_named
+
+Config = Mapping[str, Any]
 
 # Files that are easily passed by mistake, by a key that only they have.
 _OTHER_FILES = {
@@ -21,43 +27,49 @@ _OTHER_FILES = {
     "packages": "a machine file; pass it with --machine",
     "verdict": "a report; pass it with --machine",
 }
-_TRAINERS = {
-    "axolotl": (axolotl.is_axolotl, axolotl.read_axolotl),
-    "llamafactory": (llamafactory.is_llamafactory, llamafactory.read_llamafactory),
-    "trl": (trl.is_trl, trl.read_trl),
-}
 _STRATEGY_KEYS = ("eval_strategy", "evaluation_strategy", "save_strategy", "logging_strategy")
+_SCRIPT_PREFIXES = ("use_", "load_in_", "dataset_", "enable_liger_", "liger_")
+_NONE: Config = MappingProxyType({})
 
 
-def read_configs(paths: Iterable[str], trainer: str | None = None) -> Request:
-    """A later file overrides an earlier one, and any other file overrides accelerate's."""
+def read_configs(paths: Iterable[str]) -> Request:
+    """Return what the files say. A later one overrides an earlier one, and any other overrides accelerate's."""
     launch, job, named = Request({}), Request({}), Request({})
     for path in paths:
         config = _read_settings(path)
-        own, its_deepspeed = _read(config, path, trainer)
+        own, its_deepspeed = _read(config, path)
         if accelerate.is_accelerate(config):
-            launch = _merged(launch, _merged(its_deepspeed, own))
+            launch = launch.overridden_by(its_deepspeed).overridden_by(own)
         else:
-            job, named = _merged(job, own), its_deepspeed if its_deepspeed.layer else named
-    return under_launcher(job if job.deepspeed else _merged(named, job), launch)
+            job, named = job.overridden_by(own), its_deepspeed if its_deepspeed.layer else named
+    return under_launcher(job if job.deepspeed else named.overridden_by(job), launch)
 
 
-def read_config(path: str, trainer: str | None = None) -> Request:
-    """One file, with the DeepSpeed config that it names. `trainer` is the program that will read it, if known."""
-    return read_configs([path], trainer)
+def read_config(
+    path: str, trainer: str | None = None, overrides: Config = _NONE, *, taken: Iterable[str] = ()
+) -> Request:
+    """Return what one file says, with the DeepSpeed config that it names.
+
+    `trainer` is the program that will read it, if known, and `overrides` are the keys that its command replaces.
+    `taken` are the keys that a script is seen to take for itself.
+    """
+    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken)
+    return its_deepspeed.overridden_by(own)
 
 
-def read_arguments(arguments: Mapping[str, Any], source: Origin, trainer: str | None = None) -> Request:
-    """A script's arguments, by the keys that a config would give them.
+def read_arguments(
+    arguments: Config, source: Origin, trainer: str | None = None, *, taken: Iterable[str] = ()
+) -> Request:
+    """Return what a command's or a script's arguments say, by the keys that a config would give them.
 
-    Each origin is `source` with the key appended to its own, so `Origin("command", COMMAND, "--")` gives `--lora_r`.
+    Each origin is `source` with the key appended to its own, so `FROM_COMMAND` gives `--lora_r`.
     """
     reading = Reading(arguments, source)
-    return _merged(_named_deepspeed(reading, "deepspeed", ""), _read_job(reading, "", trainer))
+    return _named_deepspeed(reading, "deepspeed", "").overridden_by(_read_job(reading, "", trainer, taken))
 
 
 def under_launcher(job: Request, launch: Request) -> Request:
-    """The launcher's mixed precision counts only where it is on and the trainer's own is off."""
+    """Return both as one. The launcher's mixed precision counts only where it is on and the trainer's own is off."""
     own, launched = job.layer.get("mixed_precision"), launch.layer.get("mixed_precision")
     if launched and launched.value != "no":
         if own and own.value == "no":
@@ -67,15 +79,7 @@ def under_launcher(job: Request, launch: Request) -> Request:
     # FSDP's own checkpointing is used with the Trainer's switched off.
     if by_fsdp := launch.layer.get("gradient_checkpointing"):
         job = job._replace(layer={**job.layer, "gradient_checkpointing": by_fsdp})
-    return _merged(launch, job)
-
-
-def _merged(earlier: Request, later: Request) -> Request:
-    merged = earlier.overridden_by(later)
-    if "unmodelled" in earlier.layer and "unmodelled" in later.layer:
-        features = dict.fromkeys((*earlier.layer["unmodelled"].value, *later.layer["unmodelled"].value))
-        merged.layer["unmodelled"] = later.layer["unmodelled"]._replace(value=tuple(features))
-    return merged
+    return launch.overridden_by(job)
 
 
 def _read_settings(path: str) -> dict[str, Any]:
@@ -87,48 +91,69 @@ def _read_settings(path: str) -> dict[str, Any]:
     return {key: "no" if value is False and key in _STRATEGY_KEYS else value for key, value in config.items()}
 
 
-def _read(config: Mapping[str, Any], path: str, trainer: str | None) -> tuple[Request, Request]:
-    """What the file says, and what the DeepSpeed config that it names says."""
+def _read(
+    config: Config, path: str, trainer: str | None = None, overrides: Config = _NONE, taken: Iterable[str] = ()
+) -> tuple[Request, Request]:
+    """Return what the file says, and what the DeepSpeed config that it names says."""
     file_name, folder = os.path.basename(path), os.path.dirname(path) or os.curdir
-    reading = Reading(config, Origin("file", file_name))
+    reading = Reading(config, Origin("file", file_name), overrides)
     if accelerate.is_accelerate(config):
-        is_used = reading.word("distributed_type") == "deepspeed"
-        named = _named_deepspeed(reading, accelerate.DEEPSPEED_FILE, folder) if is_used else Request({})
-        return accelerate.read_accelerate(reading), named
+        return read_launcher_config(reading, folder)
     if adapter.is_adapter(config):
         return adapter.read_adapter(reading), Request({})
-    recognized = next((name for name, (is_its, _) in _TRAINERS.items() if is_its(config)), None)
-    if not recognized and is_deepspeed(config):
+    recognizers = [name for name, spec in all_trainers() if spec.is_its_config(config)]
+    if not recognizers and is_deepspeed(config):
         return read_deepspeed(config, file_name), Request({})
-    if not recognized and not training_arguments.is_training_arguments(config):
+    if not recognizers and not _has_training_keys(config):
         raise InputError(f"{path} has no key of a trainer's, DeepSpeed's, accelerate's or an adapter's config")
-    trainer = trainer or recognized
-    if trainer in _TRAINERS:
+    trainer = trainer or (recognizers[-1] if recognizers else None)
+    if trainer and trainer_named(trainer).commands:
         reading.decide("trainer", trainer, "the keys")
-    return _read_job(reading, folder, trainer), _named_deepspeed(reading, "deepspeed", folder)
+    request = _read_job(reading, folder, trainer, taken)
+    return request if trainer else _for_unseen_script(request, file_name), _named_deepspeed(
+        reading, "deepspeed", folder
+    )
 
 
-def _read_job(reading: Reading, folder: str, trainer: str | None) -> Request:
-    read_data(reading, folder, trainer)
-    read = _TRAINERS[trainer][1] if trainer in _TRAINERS else training_arguments.read_training_arguments
-    return read(reading)
+def read_launcher_config(reading: Reading, folder: str) -> tuple[Request, Request]:
+    """Return what accelerate's config says, and what the DeepSpeed config that it names says."""
+    is_used = reading.word("distributed_type") == "deepspeed"
+    named = _named_deepspeed(reading, accelerate.DEEPSPEED_FILE, folder) if is_used else Request({})
+    return accelerate.read_accelerate(reading), named
+
+
+def _has_training_keys(config: Config) -> bool:
+    has_known_key = len(unknown_keys(trainer_named(PLAIN_TRAINER).keys, config)) < len(config)
+    return has_known_key or any(key.startswith(_SCRIPT_PREFIXES) for key in config)
+
+
+def _read_job(reading: Reading, folder: str, trainer: str | None, taken: Iterable[str]) -> Request:
+    spec = trainer_named(trainer or PLAIN_TRAINER)
+    read_data(reading, folder, spec.datasets(reading, folder))
+    read_keys(spec.keys, reading, taken)
+    return reading.request(reading.train_args)
+
+
+def _for_unseen_script(request: Request, file_name: str) -> Request:
+    """Return the request of a file that some script will read. If it names the model, that script loads it."""
+    layer = dict(request.layer)
+    if adapter_setting := next((name for name in LORA_SETTINGS if name in layer), None):
+        layer.setdefault("method", Decision("lora", layer[adapter_setting].origin))
+    unseen = {"quant": f"the script that reads {file_name}"} if "model" in layer else {}
+    return request._replace(layer=layer, unread=unseen)
 
 
 def _named_deepspeed(reading: Reading, key: str, folder: str) -> Request:
-    """The key holds a config itself, or its path from wherever the job will start."""
+    """Return what the key says. It holds a config itself, or its path from wherever the job will start."""
     named = reading.get(key)
     if not reading.is_set(key):
         return Request({})
     if isinstance(named, dict):
-        return read_deepspeed(named, reading.source.where)
+        return read_deepspeed(named, reading.origin(key).where)
     path = find_named(str(named), folder)
     if path is not None and os.path.isfile(path):
         return read_deepspeed(read_document(path), os.path.basename(path))
-    reason = (
-        f"{reading.place(key)} names {str(named)[:200]}, which is not here, so ZeRO-3 is assumed; pass it with --config"
-    )
-    layer = {
-        "strategy": Decision("zero3", Origin("assumed")),
-        "unmodelled": Decision(("its DeepSpeed config, which may offload",), reading.origin(key)),
-    }
-    return Request(layer, skipped=(Skip("deepspeed-config", reason),))
+    reason = f"{reading.place(key)} names {str(named)[:200]}, which is not here, so ZeRO-3 is assumed"
+    gap = unread(ABSENT_DEEPSPEED, reason, "Pass that file with --config.")
+    layer = {"strategy": Decision("zero3", Origin("assumed"))}
+    return Request(layer, gaps=(gap._replace(leaves_out="its DeepSpeed config, which may offload"),))

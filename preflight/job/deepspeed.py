@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from preflight.job.formats.keys import Key, harmless, not_modelled, read_elsewhere, read_keys
+from preflight.job.formats.reading import Reading
+from preflight.job.formats.sharding import SPLIT_KEYS
 from preflight.job.layer import Decision, Layer, Request, bad_value, read_setting
 from preflight.job.record import Origin
 from preflight.job.settings import AUTO, BATCH_LIMIT, SETTING_BY_KEY
@@ -20,6 +23,18 @@ _OWN_KEYS = {
 _PRECISION_SECTIONS = {"fp16": "fp16", "bf16": "bf16", "bfloat16": "bf16"}
 _COUNTS = {"train_micro_batch_size_per_gpu": "batch_size", "gradient_accumulation_steps": "grad_accum"}
 _STRATEGY_BY_STAGE: dict[float, str] = {0: "ddp", 1: "zero1", 2: "zero2", 3: "zero3"}
+_KEYS = (
+    *map(Key, (*_OWN_KEYS, *_PRECISION_SECTIONS, *_COUNTS)),
+    *SPLIT_KEYS,
+    *not_modelled("that part of DeepSpeed", "tensor_parallel", "pipeline", "hybrid_engine", "compression_training"),
+    *read_elsewhere("optimizer scheduler train_batch_size zero_force_ds_cpu_optimizer"),
+    # The Trainer's checkpointing doesn't use DeepSpeed's section for it.
+    *harmless("""
+        activation_checkpointing aio amp checkpoint comet comms_logger communication_data_type csv_monitor data_types
+        disable_allgather dump_state flops_profiler gradient_predivide_factor memory_breakdown prescale_gradients
+        sparse_gradients tensorboard wandb
+    """),
+)
 
 
 def is_deepspeed(config: Mapping[str, Any]) -> bool:
@@ -33,7 +48,9 @@ def read_deepspeed(config: Mapping[str, Any], file_name: str) -> Request:
     for key, name in _COUNTS.items():
         if config.get(key) not in (None, AUTO):
             layer.update(read_setting(SETTING_BY_KEY[name], config[key], Origin("file", file_name, key)))
-    return Request(layer, deepspeed=config)
+    reading = Reading(config, Origin("file", file_name))
+    read_keys(_KEYS, reading)
+    return reading.request()._replace(layer=layer, deepspeed=config)
 
 
 def implied_batch_size(config: Mapping[str, Any], gpus: int, grad_accum: int) -> int | None:

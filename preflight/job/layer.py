@@ -7,10 +7,14 @@ from typing import Any, Dict, Mapping, NamedTuple
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.gaps import Gap
+from preflight.job.formats.arguments import read_training_arguments
 from preflight.job.record import Origin
 from preflight.job.settings import DEVICE_MAP, SETTING_BY_KEY, Setting
+from preflight.job.training_arguments import TrainingArguments
 from preflight.job.values import Expected
 
+ABSENT_DEEPSPEED = "deepspeed-config"  # the id of the gap for a DeepSpeed config that is named and is not here
 _SHOWN_CHARACTERS = 40
 
 
@@ -31,6 +35,25 @@ class Request(NamedTuple):
     skipped: tuple[Skip, ...] = ()
     # Settings that a script decides in a way that can't be read, each with its name. No library's default applies.
     unread: Mapping[str, str] = MappingProxyType({})
+    gaps: tuple[Gap, ...] = ()
+
+    @property
+    def arguments(self) -> TrainingArguments:
+        return read_training_arguments(self.train_args)
+
+    def with_notes(self, *notes: Skip | Gap) -> Request:
+        """Return the request with more skips and gaps."""
+        skips = tuple(note for note in notes if isinstance(note, Skip))
+        gaps = tuple(note for note in notes if isinstance(note, Gap))
+        return self._replace(skipped=self.skipped + skips, gaps=self.gaps + gaps)
+
+    def with_deepspeed_from(self, configs: Request) -> Request:
+        """Return the request with the DeepSpeed config that preflight was given, where the job's own is not here."""
+        gaps = tuple(gap for gap in self.gaps if gap.id != ABSENT_DEEPSPEED)
+        if gaps == self.gaps or not configs.deepspeed:
+            return self
+        strategy = {name: said for name, said in configs.layer.items() if name == "strategy"}
+        return self._replace(layer={**self.layer, **strategy}, gaps=gaps)
 
     def overridden_by(self, other: Request) -> Request:
         return Request(
@@ -39,6 +62,7 @@ class Request(NamedTuple):
             other.deepspeed or self.deepspeed,
             self.skipped + other.skipped,
             {**self.unread, **other.unread},
+            self.gaps + other.gaps,
         )
 
 
@@ -53,15 +77,16 @@ def read_setting(setting: Setting, raw: object, origin: Origin) -> Layer:
     layer = {setting.name: Decision(value, origin)}
     if setting.name == "method" and str(raw).strip().lower() == "qlora":
         layer["quant"] = Decision("4bit", origin)
+    if (setting.name, value) == ("method", "other"):
+        return {"method": Decision("lora", origin), "other_method": Decision("that way of tuning", origin)}
     return layer
 
 
 def bad_value(raw: object, expected: str, origin: Origin) -> InputError:
-    place = f"{origin.key} in {origin.where}" if origin.where else origin.key
     shown = repr(raw)
     if len(shown) > _SHOWN_CHARACTERS:
         shown = shown[:_SHOWN_CHARACTERS] + "..."
-    return InputError(f"{place} must be {expected}, not {shown}")
+    return InputError(f"{origin.place} must be {expected}, not {shown}")
 
 
 def read_flags(flags: Mapping[str, object]) -> Request:

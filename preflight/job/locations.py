@@ -52,8 +52,8 @@ def with_disks(machine: Machine, request: Request, env: Mapping[str, str]) -> Ma
 
 def _with_cache_dir(request: Request, env: Mapping[str, str]) -> Mapping[str, str]:
     """Scripts and trainers hand their `cache_dir` to from_pretrained, where it beats every variable."""
-    folder = request.train_args.get("cache_dir")
-    if not isinstance(folder, str) or not folder or "\0" in folder:
+    folder = request.arguments.cache_dir
+    if folder is None:
         return env
     return {**env, "HF_HUB_CACHE": folder, "TRANSFORMERS_CACHE": folder}
 
@@ -71,4 +71,4 @@ def _without_adapter(given: Request) -> Request:
     reason = f"{name!r:.200} is not a folder here with an {_ADAPTER_CONFIG}"
     if origin.key == "--adapter":
         raise InputError(f"--adapter {reason}")
-    return given._replace(skipped=(*given.skipped, Skip("adapter-files", reason)))
+    return given.with_notes(Skip("adapter-files", reason))

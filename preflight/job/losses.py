@@ -15,7 +15,6 @@ _LIGER_MODEL_TYPES = """
     mistral mixtral nemotron olmo2 olmo3 phi3 qwen2 qwen2_5_vl qwen2_vl qwen3 qwen3_5 qwen3_5_moe qwen3_5_moe_text
     qwen3_5_text qwen3_moe qwen3_next qwen3_vl smollm3
 """
-_TRL_WITHOUT_FULL_LOGITS = (1, 15)
 
 
 def liger_works(machine: Machine, model: Model) -> bool:
@@ -23,13 +22,9 @@ def liger_works(machine: Machine, model: Model) -> bool:
     return machine.os in (None, "linux") and _liger_patches(model)
 
 
-def loss_in_effect(values: Mapping[str, Any], machine: Machine, model: Model | None) -> Layer:
-    """Empty where the job gets the loss that it has in `values`."""
-    trl = machine.release_of("trl")
-    if values.get("trainer") == "trl" and (trl is None or trl >= _TRL_WITHOUT_FULL_LOGITS):
-        if values.get("loss") == "full":
-            return {"loss": Decision("chunked", Origin("library", "trl", "loss_type"))}
-    elif values.get("loss") == "liger" and model and model.model_type and not _liger_patches(model):
+def loss_in_effect(values: Mapping[str, Any], model: Model | None) -> Layer:
+    """Return the plain loss where Liger has no patch for the model, and else nothing."""
+    if values.get("loss") == "liger" and model and model.model_type and not _liger_patches(model):
         return {"loss": Decision("full", Origin("library", "liger-kernel", "model_type"))}
     return {}
 

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from types import MappingProxyType
-from typing import Any, Literal, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, Mapping, NamedTuple
 
-Method = Literal["lora", "full", "prefix", "inference"]
+from preflight.base.gaps import Gap
+from preflight.job.training_arguments import TrainingArguments
+from preflight.tasks import DEFAULT_TASK, task_named
+from preflight.tasks.spec import Task
+from preflight.trainers import PLAIN_TRAINER, trainer_named
+
+if TYPE_CHECKING:
+    from preflight.trainers.spec import Trainer
+
+Method = Literal["lora", "full", "prefix", "inference", "other"]
 Quant = Literal["none", "4bit", "8bit"]
 Dtype = Literal["fp32", "fp16", "bf16"]
 MixedPrecision = Literal["no", "fp16", "bf16"]
 Strategy = Literal["ddp", "dp", "zero1", "zero2", "zero3", "fsdp"]
 Offload = Literal["none", "optimizer", "all"]
-Objective = Literal["sft", "dpo"]
 Loss = Literal["full", "chunked", "liger"]
-Trainer = Literal["transformers", "trl", "llamafactory", "axolotl"]
 
 ALL_LINEAR = "all-linear"
 PLANNED_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")  # device maps that spread a model over the cards
@@ -33,6 +40,13 @@ class Origin(NamedTuple):
     def is_given(self) -> bool:
         return self.kind not in ("library", "assumed")
 
+    @property
+    def place(self) -> str:
+        return f"{self.key} in {self.where}" if self.where and self.key else self.key or self.where
+
+
+FROM_COMMAND = Origin("command", COMMAND, "--")  # an option's name is appended to its key
+
 
 class Job(NamedTuple):
     model: str | None = None
@@ -50,7 +64,7 @@ class Job(NamedTuple):
     dora: bool = False
     modules_to_save: tuple[str, ...] = ()
     prefix_len: int = 128
-    objective: Objective = "sft"
+    objective: str = DEFAULT_TASK  # a name in tasks.TASKS
     loss: Loss = "full"
     eval_batch_size: int | None = None  # None: the job doesn't evaluate
     optim: str = "adamw_torch"
@@ -62,7 +76,7 @@ class Job(NamedTuple):
     strategy: Strategy | None = None
     device_map: bool = False
     offload: Offload = "none"  # to host RAM, under ZeRO or FSDP; "all" moves the weights too
-    trainer: Trainer = "transformers"
+    trainer: str = PLAIN_TRAINER  # a name in trainers.TRAINERS
     data: tuple[str, ...] = ()  # files or folders
     data_columns: tuple[str, ...] = ()
     fixed_length: bool | None = None  # rows are packed or padded to seq_len
@@ -75,18 +89,40 @@ class Job(NamedTuple):
     input_grads: bool | None = None
     unpadded: bool | None = None  # all rows have one length, without padding
 
-    unmodelled: tuple[str, ...] = ()  # what the job uses and the memory figure leaves out
+    unmodelled: tuple[str, ...] = ()  # from the gaps: what the job uses and the memory figure leaves out
     may_need_more: bool = False  # some of that does more than save memory
     fsdp_options: Mapping[str, str] = MappingProxyType({})  # without the prefix `fsdp_`, in lower case
 
-    train_args: Mapping[str, Any] = MappingProxyType({})  # as the user wrote them
+    train_args: Mapping[str, Any] = MappingProxyType({})  # as the user wrote them, for the report
     deepspeed: Mapping[str, Any] = MappingProxyType({})
     origins: Mapping[str, Origin] = MappingProxyType({})
+    images: bool | None = None  # its rows have images, video or audio
+    other_method: str = ""  # the name of a way of tuning that isn't modelled; `method` is judged in its place
+    arguments: TrainingArguments = TrainingArguments()
+    gaps: tuple[Gap, ...] = ()
+
+    @property
+    def trainer_spec(self) -> Trainer:
+        return trainer_named(self.trainer)
+
+    @property
+    def task(self) -> Task:
+        return task_named(self.objective)
 
     @property
     def trains(self) -> bool:
         return self.method != "inference"
 
+    def with_gaps(self, *gaps: Gap) -> Job:
+        """Return the job with these gaps in place of its own."""
+        features = tuple(dict.fromkeys(gap.leaves_out for gap in gaps if gap.leaves_out))
+        may_need_more = any(gap.can_fail and gap.leaves_out for gap in gaps)
+        return self._replace(gaps=tuple(dict.fromkeys(gaps)), unmodelled=features, may_need_more=may_need_more)
+
     def is_assumed(self, setting: str) -> bool:
         origin = self.origins.get(setting)
         return origin is None or origin.kind == "assumed"
+
+
+# The fields of a Job that no source decides as it does a setting.
+DERIVED_FIELDS = ("train_args", "deepspeed", "origins", "arguments", "gaps", "unmodelled", "may_need_more")

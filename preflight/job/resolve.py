@@ -5,27 +5,29 @@ from __future__ import annotations
 from typing import Any
 
 from preflight.job.deepspeed import implied_batch_size
+from preflight.job.formats.keys import Situation, defaults_of
+from preflight.job.gaps import unmodelled_parts
 from preflight.job.layer import Decision, Layer, Request
-from preflight.job.libraries import trainer_defaults, training_arguments_defaults
 from preflight.job.losses import loss_in_effect
 from preflight.job.optimizers import check_optimizer_flag
 from preflight.job.peft_targets import default_targets
 from preflight.job.precision import best_half, guess_precision
-from preflight.job.record import Job, Origin
+from preflight.job.record import DERIVED_FIELDS, Job, Origin
 from preflight.job.settings import AUTO
 from preflight.machine.record import Machine
 from preflight.machine.visible import visible_gpus
 from preflight.model.record import Model
+from preflight.trainers import PLAIN_TRAINER, trainer_named, training_arguments
 
 _ASSUMED = Origin("assumed")
 _PLAIN_JOB = Job()
-_NOT_SETTINGS = ("train_args", "deepspeed", "origins")
 
 
 def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
     check_optimizer_flag(request.layer, machine)
     cards = visible_gpus(machine) or ()
-    said = {**request.layer, **_checkpoint_quantization(model)}
+    said = {name: decision for name, decision in request.layer.items() if name not in DERIVED_FIELDS}
+    said = {**said, **_checkpoint_quantization(model)}
     if "prefix_len" in said:
         said.setdefault("method", Decision("prefix", said["prefix_len"].origin))
     said = {**_parallelism(said, len(cards)), **said}
@@ -40,14 +42,26 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
     if "gradient_checkpointing" not in said and "gradient_checkpointing" not in request.unread:
         layer.update(_checkpointing_by_peft(layer))
 
-    layer.update(loss_in_effect(_values(layer), machine, model))
+    trainer = trainer_named(_values(layer).get("trainer", PLAIN_TRAINER))
+    layer.update(trainer.overrule(Situation(_values(layer), machine, card_half)))
+    layer.update(loss_in_effect(_values(layer), model))
+    if "other_method" in layer and layer["other_method"].origin != layer["method"].origin:
+        del layer["other_method"]  # a later source has named another method
 
-    origins = {name: _ASSUMED for name in Job._fields if name not in _NOT_SETTINGS}
+    origins = {name: _ASSUMED for name in Job._fields if name not in DERIVED_FIELDS}
     origins.update({name: decision.origin for name, decision in layer.items()})
     origins.update(
         {name: Origin("assumed", script) for name, script in request.unread.items() if origins.get(name) == _ASSUMED}
     )
-    return Job(**_values(layer), train_args=request.train_args, deepspeed=request.deepspeed, origins=origins)
+    arguments = trainer.adjust_arguments(request.train_args, request.arguments)
+    job = Job(
+        **_values(layer),
+        train_args=request.train_args,
+        deepspeed=request.deepspeed,
+        origins=origins,
+        arguments=arguments,
+    )
+    return job.with_gaps(*request.gaps, *unmodelled_parts(job))
 
 
 def _values(layer: Layer) -> dict[str, Any]:
@@ -87,11 +101,12 @@ def _library_defaults(request: Request, said: Layer, machine: Machine, model: Mo
     targets = default_targets(model.model_type, machine) if model else None
     if targets:
         layer["lora_targets"] = Decision(targets, Origin("library", "peft", "target_modules"))
+    situation = Situation(_values(said), machine, card_half)
     if "trainer" in said:
-        layer.update(trainer_defaults(said["trainer"].value, _values(said), machine, card_half))
+        layer.update(defaults_of(trainer_named(said["trainer"].value).keys, situation, said["trainer"].value))
     elif request.train_args:
         # The file says nothing of how the script loads the model, so those settings are still guessed.
-        layer.update(training_arguments_defaults(machine))
+        layer.update(defaults_of(training_arguments.KEYS, situation, PLAIN_TRAINER))
     return layer
 
 

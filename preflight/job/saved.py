@@ -5,24 +5,26 @@ A report keeps what its author said, and where. Defaults are worked out again, s
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple, Tuple
+from typing import Any, Mapping, NamedTuple, Sequence, Tuple
 
 from preflight.base.codec import Converters, Node, from_json
 from preflight.base.converters import FORGIVING, any_text, each, line, required_line
 from preflight.base.findings import Skip
+from preflight.base.gaps import RUN_IT, Gap, not_modelled, unread
 from preflight.job.deepspeed import read_deepspeed
 from preflight.job.layer import Decision, Layer, Request, read_setting
-from preflight.job.record import SAVED_JOB, Job, Origin
+from preflight.job.record import DERIVED_FIELDS, SAVED_JOB, Job, Origin
 from preflight.job.settings import SETTINGS
 from preflight.job.values import ModuleNames, NameOrPath, Path
 
 _BY_NAME = {setting.name: setting for setting in SETTINGS}
 _PARALLEL = ("strategy", "device_map")
+_FROM_GAPS = ("unmodelled", "may_need_more")
 _ON_THE_AUTHORS_DISK = ("data",)  # the report's summary stands in for it
 
 
-class Asked(NamedTuple):
-    """How a check was asked for, apart from its job and its machine."""
+class CheckOptions(NamedTuple):
+    """The options of a check, apart from its job and its machine."""
 
     command: str | None = None
     config_files: tuple[str, ...] = ()
@@ -33,20 +35,25 @@ class Asked(NamedTuple):
 
 _CONVERTERS: Converters = {
     **FORGIVING,
-    Asked.command: lambda node: any_text(node) or None,
-    Asked.config_files: each(any_text),
-    Asked.matrix: lambda node: {name: entry.value for name, entry in node.entries().items()} or None,
+    CheckOptions.command: lambda node: any_text(node) or None,
+    CheckOptions.config_files: each(any_text),
+    CheckOptions.matrix: lambda node: {name: entry.value for name, entry in node.entries().items()} or None,
     Skip.id: required_line,
+    Gap.id: required_line,
 }
 
 
-def request_to_json(request: Request, asked: Asked, job: Job) -> dict[str, Any]:
+def request_to_json(request: Request, options: CheckOptions, job: Job) -> dict[str, Any]:
     said: dict[str, Any] = {}
     for name, (value, origin) in request.layer.items():
         said[name] = origin._asdict()
         if name not in _BY_NAME or value != getattr(job, name) or not _reads_back(name, job):
             said[name]["value"] = value
-    return {**asked._asdict(), "said": said, "unread": request.unread, "skipped": request.skipped}
+    # The gaps are written in the form of release 0.1 too, for the programs that read that.
+    for name in filter(job._asdict().get, _FROM_GAPS):
+        said.setdefault(name, {**Origin("file", key="gaps")._asdict(), "value": getattr(job, name)})
+    skipped = list(dict.fromkeys((*request.skipped, *(gap.skip for gap in request.gaps))))
+    return {**options._asdict(), "said": said, "unread": request.unread, "skipped": skipped, "gaps": request.gaps}
 
 
 def _reads_back(name: str, job: Job) -> bool:
@@ -59,12 +66,12 @@ def _are_names(names: tuple[str, ...]) -> bool:
     return bool(names) and all(name.isidentifier() for name in names)
 
 
-def saved_asking(report: Mapping[str, Any], file_name: str) -> Asked:
-    return from_json(Asked, Node(report, file_name)["request"], _CONVERTERS)
+def saved_options(report: Mapping[str, Any], file_name: str) -> CheckOptions:
+    return from_json(CheckOptions, Node(report, file_name)["request"], _CONVERTERS)
 
 
 def over_saved_job(given: Request, report: Mapping[str, Any], file_name: str) -> Request:
-    """What is given now, over what the report's author said."""
+    """Return what is given now, over what the report's author said."""
     if not report:
         return given
     node = Node(report, file_name)
@@ -77,19 +84,36 @@ def over_saved_job(given: Request, report: Mapping[str, Any], file_name: str) ->
         layer.update(_by_hand(node, file_name))
     replaced = _PARALLEL if given.layer.keys() & set(_PARALLEL) else ()
     skips = from_json(Tuple[Skip, ...], saved["skipped"], _CONVERTERS)
+    if "gaps" in saved:
+        gaps = from_json(Tuple[Gap, ...], saved["gaps"], _CONVERTERS)
+        layer = {name: said for name, said in layer.items() if name not in _FROM_GAPS}
+        skips = tuple(skip for skip in skips if skip not in [gap.skip for gap in gaps])
+    else:
+        gaps = _gaps_of_release_01(layer, skips)
     request = request._replace(
+        gaps=gaps,
         layer={name: said for name, said in layer.items() if name not in (*replaced, *_ON_THE_AUTHORS_DISK)},
         unread=from_json(Mapping[str, str], saved["unread"]),
         skipped=tuple(skip for skip in skips if skip.id not in given.layer),
     )
-    return request.overridden_by(given)
+    return request.overridden_by(given).with_deepspeed_from(given)
+
+
+def _gaps_of_release_01(layer: Layer, skips: Sequence[Skip]) -> tuple[Gap, ...]:
+    """Return the gaps of a report that has none: it lists the features that aren't modelled, and has skips."""
+    features = layer["unmodelled"].value if "unmodelled" in layer else ()
+    only_saves = not ("may_need_more" in layer and layer["may_need_more"].value)
+    return (
+        *(unread(*skip, RUN_IT) for skip in skips if skip.id in ("script", "deepspeed-config")),
+        *(not_modelled(feature, only_saves=only_saves) for feature in features),
+    )
 
 
 def _said(said: Node, job: Node, file_name: str) -> Layer:
     """Names that a later release has added are passed over."""
     layer = {}
     for name, one in said.entries().items():
-        if name in Job._fields and name not in ("train_args", "deepspeed", "origins"):
+        if name in Job._fields and (name in _FROM_GAPS or name not in DERIVED_FIELDS):
             origin = from_json(Origin, one.with_defaults(kind="file"))
             raw = one.table().get("value", job[name].value)
             layer[name] = Decision(_value(name, raw, Origin("file", file_name, SAVED_JOB + name)), origin)

@@ -16,9 +16,12 @@ from preflight.job.values import (
     Probability,
     Switch,
 )
+from preflight.tasks import TASKS
+from preflight.trainers import TRAINERS
 
 AUTO = "auto"
 DEVICE_MAP = "device-map"
+LORA_SETTINGS = ("lora_rank", "lora_dropout", "lora_targets")  # giving one of these shows that LoRA is meant
 BATCH_LIMIT = 65_536
 OPTIMIZER_EXAMPLES = "one of transformers' optimizer names, such as adamw_torch, paged_adamw_8bit or adafactor"
 
@@ -36,7 +39,7 @@ _OPTIMIZERS = """
 """
 
 _METHOD = Choice(
-    ("lora", "full", "prefix", "inference"),
+    ("lora", "full", "prefix", "inference", "other"),
     {
         "qlora": "lora",
         "full-finetune": "full",
@@ -78,9 +81,8 @@ _LOSS = Choice(
     ("full", "chunked", "liger"), {"chunked_nll": "chunked", "fused": "liger", "liger-kernel": "liger", "plain": "full"}
 )
 _OFFLOAD = Choice(("none", "optimizer", "all"), {"no": "none", "off": "none", "false": "none", "params": "all"})
-_TRAINER = Choice(
-    ("transformers", "trl", "llamafactory", "axolotl"), {"hf": "transformers", "sfttrainer": "trl", "sft": "trl"}
-)
+_TRAINER = Choice(TRAINERS.keys(), {"hf": "transformers", "sfttrainer": "trl", "sft": "trl"})
+_OBJECTIVE = Choice(TASKS.keys(), {}, "sft, dpo, or a task that is not modelled yet, such as grpo or other")
 
 
 class Setting(NamedTuple):
@@ -98,7 +100,7 @@ class Setting(NamedTuple):
 
 
 _LORA = ("lora",)
-_TRAINING = ("lora", "full", "prefix")
+_TRAINING = ("lora", "full", "prefix", "other")
 
 # fmt: off
 SETTINGS = (
@@ -132,7 +134,7 @@ SETTINGS = (
             phrase="training {}", keys=("lora_modules_to_save", "additional_target"), methods=_LORA),
     Setting("prefix_len", Count(65_536), "Virtual tokens in prefix tuning.",
             phrase="prefix {}", keys=("pre_seq_len", "num_virtual_tokens"), methods=("prefix",)),
-    Setting("objective", Choice(("sft", "dpo"), {}), "dpo runs two answers to each prompt, and a reference model.",
+    Setting("objective", _OBJECTIVE, "The task. Only sft and dpo are modelled.",
             methods=_TRAINING),
     Setting("loss", _LOSS, "Whether the loss holds all logits, or is TRL's chunked or Liger's fused one.",
             phrase="{} loss", methods=_TRAINING),
@@ -160,6 +162,8 @@ SETTINGS = (
             phrase="fixed length"),
     Setting("unpadded", Switch(), "Every row is full, as with text cut into blocks, so attention needs no mask.",
             phrase="no padding", methods=_TRAINING),
+    Setting("images", Switch(), "The rows have images, video or audio.",
+            phrase="images"),
     Setting("adapter", Path(), "The folder of a saved adapter that the job loads.",
             keys=("adapter_name_or_path",)),
     Setting("output_dir", Path(), "Where checkpoints are saved.",

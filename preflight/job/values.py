@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Mapping, NamedTuple, Union
+from typing import Collection, Mapping, NamedTuple, Union
 
 from preflight.job.record import ALL_LINEAR
 
@@ -30,7 +30,7 @@ def number_in(raw: object) -> float:
 
 
 class Choice(NamedTuple):
-    names: tuple[str, ...]
+    names: Collection[str]
     spellings: Mapping[str, str]  # other ways to write a name
     summary: str = ""  # stands in for a list of names that is too long to print
     is_open: bool = False  # a newer library may have more names, so any other is judged once that library is known
@@ -46,7 +46,8 @@ class Choice(NamedTuple):
                 return name
         if self.is_open and isinstance(raw, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,59}", raw.strip()):
             return raw.strip().lower().replace("-", "_")
-        raise Expected(self.summary or f"{', '.join(self.names[:-1])} or {self.names[-1]}")
+        *others, last = self.names
+        raise Expected(self.summary or f"{', '.join(others)} or {last}")
 
 
 class Count(NamedTuple):

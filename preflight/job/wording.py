@@ -4,98 +4,21 @@ from __future__ import annotations
 
 import json
 import shlex
-from typing import Any, Callable, Dict, Mapping
+from typing import Any, Mapping
 
+from preflight.job.formats.keys import Writer, Written, writer_of
 from preflight.job.record import ALL_LINEAR, LONGEST_ROW, SAVED_JOB, Job, Origin
+from preflight.trainers import PLAIN_TRAINER, trainer_named
+from preflight.trainers.training_arguments import write_load_in
+from preflight.trainers.transformers import KEY_BY_USUAL_NAME
 
-Keys = Dict[str, Any]  # what to write
-Spelling = Callable[[Any], Keys]
-
-_LIGER_PLUGIN = "axolotl.integrations.liger.LigerPlugin"
-
-
-def _key(key: str) -> Spelling:
-    return lambda value: {key: value}
-
-
-def _load_in(quant: str) -> Keys:
-    return {"load_in_4bit": quant == "4bit", "load_in_8bit": quant == "8bit"}
-
-
-def _halves(precision: str) -> Keys:
-    return {"bf16": precision == "bf16", "fp16": precision == "fp16"}
-
-
-def _implied(value: object) -> Keys:
-    """The trainer does this by itself."""
-    return {}
-
-
-_ARGUMENTS: dict[str, Spelling] = {
-    "batch_size": _key("per_device_train_batch_size"),
-    "eval_batch_size": _key("per_device_eval_batch_size"),
-    "grad_accum": _key("gradient_accumulation_steps"),
-    "gradient_checkpointing": _key("gradient_checkpointing"),
-    "mixed_precision": _halves,
-    "optim": _key("optim"),
-    "loss": lambda loss: {"use_liger_kernel": loss == "liger"},
-}
-_BY_TRAINER: dict[str, dict[str, Spelling]] = {
-    "transformers": _ARGUMENTS,
-    "trl": {
-        **_ARGUMENTS,
-        "method": lambda method: {"use_peft": method == "lora"},
-        "quant": _load_in,
-        "dtype": _key("dtype"),
-        "compute_dtype": _implied,
-        "double_quant": _key("use_bnb_nested_quant"),
-        "seq_len": _key("max_length"),
-        "lora_rank": _key("lora_r"),
-        "lora_targets": _key("lora_target_modules"),
-        "attn": _key("attn_implementation"),
-    },
-    "llamafactory": {
-        **_ARGUMENTS,
-        "method": _key("finetuning_type"),
-        "quant": lambda quant: {"quantization_bit": {"4bit": 4, "8bit": 8}.get(quant)},
-        "double_quant": _key("double_quantization"),
-        "seq_len": _key("cutoff_len"),
-        "lora_rank": _key("lora_rank"),
-        "lora_targets": lambda names: {"lora_target": "all" if names == (ALL_LINEAR,) else ",".join(names)},
-        "gradient_checkpointing": lambda is_on: {"disable_gradient_checkpointing": not is_on},
-        "loss": lambda loss: {"enable_liger_kernel": loss == "liger"},
-        **dict.fromkeys(("dtype", "compute_dtype", "kbit_upcast"), _implied),
-    },
-    "axolotl": {
-        **_ARGUMENTS,
-        "method": lambda method: {"adapter": "lora" if method == "lora" else None},
-        "quant": lambda quant: {"adapter": "qlora" if quant == "4bit" else "lora", **_load_in(quant)},
-        "batch_size": _key("micro_batch_size"),
-        "eval_batch_size": _key("eval_batch_size"),
-        "seq_len": _key("sequence_len"),
-        "optim": _key("optimizer"),
-        "lora_rank": _key("lora_r"),
-        "lora_targets": lambda names: (
-            {"lora_target_linear": True} if names == (ALL_LINEAR,) else {"lora_target_modules": names}
-        ),
-        "attn": _key("attn_implementation"),
-        "loss": lambda loss: {"plugins": (_LIGER_PLUGIN,), "liger_fused_linear_cross_entropy": loss == "liger"},
-        **dict.fromkeys(("dtype", "compute_dtype", "kbit_upcast", "double_quant"), _implied),
-    },
-}
 # As keywords of from_pretrained and BitsAndBytesConfig. A trainer's config file has names of its own for these.
-_IN_SCRIPT: dict[str, Spelling] = {
-    "quant": _load_in,
-    "dtype": _key("torch_dtype"),
-    "compute_dtype": _key("bnb_4bit_compute_dtype"),
-    "double_quant": _key("bnb_4bit_use_double_quant"),
+_IN_SCRIPT: dict[str, Writer] = {
+    "quant": write_load_in,
+    "dtype": lambda dtype: {"torch_dtype": dtype},
+    "compute_dtype": lambda dtype: {"bnb_4bit_compute_dtype": dtype},
+    "double_quant": lambda is_on: {"bnb_4bit_use_double_quant": is_on},
 }
-# Keys whose value is not the setting's own.
-_OTHER_MEANING = """
-    adapter bf16 bfloat16 disable_gradient_checkpointing float16 fp16 load_in_4bit load_in_8bit
-    lora_target lora_target_linear max_input_length max_source_length peft_type pure_bf16 quantization_bit
-    quantization_config source_max_len use_lora use_peft
-"""
 _ALWAYS_SPELLED = ("loss", "parallel", "mixed_precision", "quant")
 _PLACES = ("file", "command", "script")
 _TORCH_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
@@ -104,7 +27,7 @@ _TORCH_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 def describe_changes(job: Job, changes: Mapping[str, Any]) -> str:
     """Such as "`micro_batch_size: 1` in qlora.yml" or "`--batch-size 1`". `changes` has the flags' names as keys."""
     flags: list[str] = []
-    keys_by_place: dict[Origin, Keys] = {}
+    keys_by_place: dict[Origin, Written] = {}
     for name, value in changes.items():
         place, keys = _where_to_write(job, name, value)
         if keys is None:
@@ -127,7 +50,7 @@ def attention_fix(job: Job, attn: str) -> str:
     return in_own_words(job, {"attn": attn}) or f'Set attn_implementation="{attn}" (--attn {attn}).'
 
 
-def _where_to_write(job: Job, name: str, value: Any) -> tuple[Origin, Keys | None]:
+def _where_to_write(job: Job, name: str, value: Any) -> tuple[Origin, Written | None]:
     """No keys where only preflight's own flag says it."""
     origin = job.origins.get("strategy" if name == "parallel" else name, Origin("assumed"))
     key = origin.key.lstrip("-")
@@ -136,14 +59,13 @@ def _where_to_write(job: Job, name: str, value: Any) -> tuple[Origin, Keys | Non
         return origin, None
     if is_users and name == "parallel" and key.endswith("stage") and value.startswith("zero"):
         return origin, {key: int(value[-1])}
-    means_other = key in _OTHER_MEANING.split() or (name, key) == ("grad_accum", "batch_size")
-    if is_users and key and name not in _ALWAYS_SPELLED and not means_other:
+    if is_users and key and name not in _ALWAYS_SPELLED and _takes_own_value(job, name, key):
         return origin, {
             key: _TORCH_DTYPES.get(value, value) if key.endswith("dtype") and key != "compute_dtype" else value
         }
 
     place = _place_of_arguments(job)
-    spelling = _BY_TRAINER[job.trainer].get(name)
+    spelling = writer_of(job.trainer_spec.keys, name)
     if place and place.kind == "script" and not place.key.startswith("--"):
         spelling = _IN_SCRIPT.get(name, spelling) or (_truncation if name == "seq_len" else None)
     if place is None or spelling is None:
@@ -154,7 +76,16 @@ def _where_to_write(job: Job, name: str, value: Any) -> tuple[Origin, Keys | Non
     return origin if is_users else place, {key: new for key, new in keys.items() if new or key not in is_needless}
 
 
-def _truncation(length: int) -> Keys:
+def _takes_own_value(job: Job, setting: str, key: str) -> bool:
+    """Return whether the key's value is the setting's own. That is assumed of a key that only a script has."""
+    key = KEY_BY_USUAL_NAME.get(key, key)
+    for table in (job.trainer_spec.keys, trainer_named(PLAIN_TRAINER).keys):
+        if rows := [row for row in table if row.name == key and row.read]:
+            return any(row.is_plain and row.setting == setting for row in rows)
+    return setting != "method"
+
+
+def _truncation(length: int) -> Written:
     """A plain Trainer has no cut-off, so the tokenizer's call is the place."""
     return {"truncation": True, "max_length": length}
 
@@ -172,7 +103,7 @@ def _place_of_arguments(job: Job) -> Origin | None:
     return min(places, key=lambda origin: _PLACES.index(origin.kind), default=None)
 
 
-def _written(job: Job, place: Origin, keys: Keys) -> str:
+def _written(job: Job, place: Origin, keys: Written) -> str:
     keys = {key: ALL_LINEAR if value == (ALL_LINEAR,) else value for key, value in keys.items()}
     if place.kind == "command":
         return "`" + " ".join(_override(job, key, value) for key, value in keys.items()) + "`"
@@ -186,10 +117,11 @@ def _written(job: Job, place: Origin, keys: Keys) -> str:
 
 
 def _override(job: Job, key: str, value: object) -> str:
-    if job.trainer == "axolotl":
+    form = job.trainer_spec.override_form
+    if form == "--some-key value":
         return _flag(key, value)
     arguments = _place_of_arguments(job)
-    if job.trainer == "llamafactory" and arguments and arguments.kind == "file":
+    if form == "some_key=value" and arguments and arguments.kind == "file":
         return f"{key}={_argument(value)}"
     return f"--{key} {_argument(value)}"
 

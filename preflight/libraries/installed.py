@@ -7,13 +7,14 @@ import re
 from typing import TYPE_CHECKING, Any, Callable, Collection
 
 from preflight.base.cache import cached, file_stamp
+from preflight.base.libraries import libraries_with
 from preflight.libraries import facts
 from preflight.libraries.record import InstalledCode
 
 if TYPE_CHECKING:
     from preflight.libraries.readers import Read
 
-READ_FROM_SOURCE = ("transformers", "trl", "peft")
+READ_FROM_SOURCE = libraries_with("parsed")
 _TORCH_BINDINGS = ("libtorch_python.so", "torch_python.dll")
 
 

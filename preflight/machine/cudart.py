@@ -10,7 +10,7 @@ from typing import Iterable, Iterator, Sequence
 from preflight.machine import system
 from preflight.machine.record import CudaRuntime, Machine
 
-# Asked for by name, because a variable may point at a folder of a million training files.
+# CheckOptions for by name, because a variable may point at a folder of a million training files.
 _LINUX_NAMES = tuple(f"libcudart.so{end}" for end in ("", ".10.1", ".10.2", ".11.0", ".12", ".12.0", ".13", ".14"))
 _WINDOWS_NAMES = tuple(f"cudart64_{end}.dll" for end in ("101", "102", "110", "12", "13", "14"))
 

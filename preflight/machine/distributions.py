@@ -8,6 +8,7 @@ import re
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from preflight.base.cache import file_stamp
+from preflight.base.libraries import libraries_with
 from preflight.machine.packages import normalized
 from preflight.machine.record import Installer
 from preflight.machine.system import find_program, names_in
@@ -16,7 +17,7 @@ _VERSION = r"[0-9][0-9A-Za-z.+!_]{0,99}"
 # pip renames what it failed to remove to start with "~".
 _METADATA_NAME = re.compile(rf"([A-Za-z0-9][\w.-]*?)(?:-({_VERSION}))?(?:-py[0-9].*)?\.(?:dist-info|egg-info|egg)")
 # People run these from a clone on PYTHONPATH, which has no metadata.
-_RUN_FROM_SOURCE = ("accelerate", "bitsandbytes", "datasets", "peft", "transformers", "trl")
+_RUN_FROM_SOURCE = sorted(libraries_with("often-a-checkout"))
 
 
 class Distribution(NamedTuple):

@@ -15,7 +15,7 @@ from preflight.base.text import one_line
 from preflight.machine.cudart import each_path_once, probe_runtimes
 from preflight.machine.gpus import probe_gpus
 from preflight.machine.host import probe_host, probe_nvcc
-from preflight.machine.record import Machine
+from preflight.machine.record import PROBES, Machine
 from preflight.machine.stack import probe_stack
 from preflight.machine.system import ProbeError
 from preflight.machine.visible import without_real_uuids
@@ -26,13 +26,8 @@ DEADLINE_S = 8
 
 def probe_machine(python: str | None, *, running: bool = False) -> Machine:
     """This machine, with the packages of `python`, else of the running interpreter if `running`, else of PATH's."""
-    probes = [
-        _Probe("gpus", probe_gpus()),
-        _Probe("host", probe_host()),
-        _Probe("nvcc", probe_nvcc()),
-        _Probe("libcudart", probe_runtimes()),
-        _Probe("packages", probe_stack(python, running)),
-    ]
+    steps = (probe_gpus(), probe_host(), probe_nvcc(), probe_runtimes(), probe_stack(python, running))
+    probes = list(map(_Probe, PROBES, steps))
     for probe in probes:
         probe.start()
     deadline = time.monotonic() + DEADLINE_S

@@ -12,6 +12,7 @@ from preflight.libraries.record import InstalledCode
 NvmlFault = Literal["no-library", "driver-not-loaded", "version-mismatch", "no-permission"]
 Installer = Literal["pip", "uv", "conda"]
 
+PROBES = ("gpus", "host", "nvcc", "libcudart", "packages")  # a skip with such an id is a probe that hung or failed
 GPU_COUNT_UNKNOWN = "gpu-count"  # among a machine's skips: it may have more cards than those listed
 
 

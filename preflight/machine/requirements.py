@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Mapping
 
 from preflight.base.cache import cached
+from preflight.base.libraries import libraries_with
 from preflight.machine.distributions import Distribution, declared_requirements
 from preflight.machine.packages import normalized
 from preflight.machine.record import UnmetRequirement
@@ -12,23 +13,7 @@ from preflight.machine.record import UnmetRequirement
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-# These, and all that they require. The rest of an environment can't stop a training job.
-TRAINING_STACK = (
-    "accelerate",
-    "axolotl",
-    "bitsandbytes",
-    "datasets",
-    "deepspeed",
-    "flash-attn",
-    "llamafactory",
-    "peft",
-    "torch",
-    "torchaudio",
-    "torchvision",
-    "transformers",
-    "trl",
-    "xformers",
-)
+TRAINING_STACK = sorted(libraries_with("trains"))
 
 
 def unmet_requirements(

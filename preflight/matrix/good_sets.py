@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Mapping, NamedTuple
 
+from preflight.base.libraries import CORE_LIBRARIES
 from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.matrix.conditions import Truth
@@ -13,8 +14,6 @@ from preflight.matrix.ranges import in_range
 from preflight.matrix.record import GoodSet, Matrix
 from preflight.matrix.setup import Setup
 from preflight.model.record import Model
-
-CORE_LIBRARIES = ("torch", "transformers", "peft", "accelerate", "bitsandbytes")
 
 
 class Faults(NamedTuple):

@@ -30,6 +30,7 @@ class BadEntry(NamedTuple):
     explains: Sequence[str] = ()
     explains_memory: bool = False
     blocked_by: Sequence[str] = ()
+    fails_if: str = ""  # for a warning: the one unseen fact that would make the failure certain
 
     @property
     def phase(self) -> Phase:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from preflight.job.record import Job
+from preflight.job.settings import LORA_SETTINGS
 from preflight.machine.record import Gpu, Machine
 from preflight.machine.visible import visible_gpus
 from preflight.matrix.ranges import in_range
 from preflight.model.record import Model
 
 Need = Literal["certain", "guessed", "none"]
-
-LORA_SETTINGS = ("lora_rank", "lora_dropout", "lora_targets")
 
 
 class Setup(NamedTuple):
@@ -66,12 +65,10 @@ class Setup(NamedTuple):
         if library == "bitsandbytes":
             return "certain" if self._uses_bitsandbytes() else "none"
         needed = {
-            "trl": job.trainer != "transformers",
-            "datasets": job.trainer != "transformers",
+            **dict.fromkeys(job.trainer_spec.needs, True),
             "deepspeed": job.strategy in ("zero1", "zero2", "zero3"),
             "liger-kernel": job.trains and job.loss == "liger",
-            # LLaMA-Factory only warns, and goes on without it.
-            "flash-attn": job.attn == "flash_attention_2" and job.trainer != "llamafactory",
+            "flash-attn": job.attn == "flash_attention_2" and not job.trainer_spec.does_without_flash_attn,
         }
         return "certain" if needed.get(library) else "none"
 

@@ -17,6 +17,7 @@ from preflight.matrix.placeholders import FACT_NAMES, PLACEHOLDER
 from preflight.matrix.ranges import parse_range
 from preflight.matrix.record import ROW_TYPES, Evidence
 from preflight.model.traits import TRAITS
+from preflight.trainers import TRAINERS
 
 FORMAT = 1
 
@@ -34,7 +35,7 @@ ALLOWED_WORDS: Mapping[str, Collection[str]] = {
     "compute_dtype": get_args(job.Dtype),
     "mixed_precision": get_args(job.MixedPrecision),
     "strategy": (*get_args(job.Strategy), "none"),
-    "trainer": get_args(job.Trainer),
+    "trainer": TRAINERS.keys(),
     "loss": get_args(job.Loss),
     "offload": get_args(job.Offload),
     "given": job.Job._fields,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, Dict, Iterator, Sequence
 
 from preflight.job.losses import liger_works
-from preflight.job.record import Job
+from preflight.job.record import Job, Origin
 from preflight.job.settings import DEVICE_MAP
 from preflight.machine.record import Machine
 from preflight.memory.estimate import estimate_memory
@@ -49,6 +49,9 @@ def smallest_job(job: Job) -> Job:
         "optim": "sgd",
         "dtype": "fp16" if job.dtype == "fp32" else job.dtype,
     }
+    # Where code that was not read loads the model, it may quantize it too. Elsewhere, no quantization is the default.
+    if job.origins.get("quant", Origin("assumed")).where and job.method != "full":
+        cheapest["quant"] = "4bit"
     evaluation = job.origins.get("eval_batch_size")
     if evaluation and evaluation.kind == "library":  # we only guess that its rows are as long as in training
         job = job._replace(eval_batch_size=None)
@@ -70,7 +73,7 @@ def _changes(job: Job, machine: Machine, model: Model) -> Iterator[Change]:
         yield {"eval_batch_size": 1}
     if job.method in ("lora", "full") and not job.gradient_checkpointing:
         yield {"gradient_checkpointing": True}
-    if job.trains and job.loss == "full" and job.objective == "sft" and liger_works(machine, model):
+    if job.trains and job.loss == "full" and job.task.loss == "cross-entropy" and liger_works(machine, model):
         yield {"loss": "liger"}
     if job.gpus > 1 and job.strategy in ("ddp", "dp", "zero1", "zero2"):
         if job.method == "full":

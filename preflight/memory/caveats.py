@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.step import JobFootprint
+from preflight.model.architecture.components import untraced_inputs
 from preflight.model.record import Model
 
 INFERRED_MARGIN = 0.25
@@ -16,7 +17,6 @@ _STRATEGIES = {
     "zero3": "ZeRO-3",
     "fsdp": "FSDP",
 }
-_TRAINERS = {"llamafactory": "LLaMA-Factory", "axolotl": "Axolotl"}
 _PACKINGS = {"gptq": "GPTQ", "awq": "AWQ", "fp8": "FP8", "vendor": "the model's own packed"}
 
 
@@ -38,14 +38,13 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append(f"{strategy} was never measured on real multi-GPU hardware.")
     if not resolved.family.measured:
         caveats.append(f"The {resolved.shape.family} family was never measured on a GPU.")
-    if resolved.shape.vision_layers:
-        caveats.append("Only the text side is traced: images take more.")
+    caveats += [f"Only the text side is traced: {kind} take more." for kind in untraced_inputs(resolved.shape)]
     if resolved.kernel == "flash":
         caveats.append("flash-attn's kernels were never measured.")
     if resolved.quantization and resolved.quantization.method in _PACKINGS:
         caveats.append(f"Kernels for {_PACKINGS[resolved.quantization.method]} weights were never measured.")
-    if job.trainer in _TRAINERS:
-        caveats.append(f"{_TRAINERS[job.trainer]} is modelled as the plain Trainer.")
+    if not job.trainer_spec.is_modelled:
+        caveats.append(f"{job.trainer_spec.title} is modelled as the plain Trainer.")
     if paged := max(footprint.paged for footprint in job_footprint.footprints):
         caveats.append(
             f"Paged optimizer state ({paged / 2**30:.1f} GiB) isn't counted: it moves to host RAM when the GPU is full."

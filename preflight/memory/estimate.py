@@ -18,10 +18,10 @@ from preflight.memory.module_group import whole_model
 from preflight.memory.optimizers import optimizer_memory
 from preflight.memory.overhead import fragmentation
 from preflight.memory.record import Estimate, Fit, GpuNeed, Phase
-from preflight.memory.resolved_job import AMPERE, resolve_job
+from preflight.memory.resolved_job import AMPERE, resolve_choices
 from preflight.memory.step import HOPPER, Footprint, JobFootprint, trace_footprint
 from preflight.memory.trace.ledger import Part, Peak
-from preflight.model.architecture.layout import count_params
+from preflight.model.architecture.components import count_params
 from preflight.model.record import Model
 
 _WORST_FIRST: tuple[Fit, ...] = ("no", "unknown", "tight", "fits")
@@ -60,7 +60,7 @@ def _devices(cards: Sequence[Gpu | None], machine: Machine, model: Model, job: J
         return Skip("memory", f"a device map and {job.strategy} can't be used together")
     devices = []
     for card in cards:
-        resolved = resolve_job(machine, model, model.shape, job, card)
+        resolved = resolve_choices(machine, model, model.shape, job, card)
         devices.append(Device(card, resolved, context_mib(card) * MIB))
     if job.trains and not optimizer_memory(job.optim, (), devices[0].resolved.behaviour):
         return Skip("memory", f"the optimizer {job.optim} isn't modelled")

@@ -7,11 +7,10 @@ from preflight.memory.record import HostNeed
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.step import JobFootprint, model_copies
 from preflight.memory.trace.autograd import ITEM_SIZE
-from preflight.model.architecture.layout import count_params
+from preflight.model.architecture.components import count_params
 from preflight.model.record import Model
 
 _MAPS_CHECKPOINTS_SINCE = (4, 43)  # weights that need no cast stay views of the mapped file
-_LOAD_STRAIGHT_TO_THE_GPU = ("llamafactory", "axolotl")
 
 
 def host_need(
@@ -34,7 +33,7 @@ def host_need(
 
 def _copies_on_loading(resolved: ResolvedJob, model: Model, local_ranks: int) -> int:
     job = resolved.job
-    has_a_device_map = job.device_map or (job.trainer in _LOAD_STRAIGHT_TO_THE_GPU and job.strategy != "fsdp")
+    has_a_device_map = job.device_map or (job.trainer_spec.loads_straight_to_gpu and job.strategy != "fsdp")
     if has_a_device_map or job.quant != "none" or model.quantization or job.strategy == "zero3":
         return 0  # tensor by tensor to the GPU; `zero.Init` splits each as it is made
     is_cast = job.dtype != model.dtype if model.dtype else job.dtype == "fp32"
@@ -48,6 +47,4 @@ def _copies_on_loading(resolved: ResolvedJob, model: Model, local_ranks: int) ->
 
 def fsdp_option(resolved: ResolvedJob, name: str) -> str:
     """A value of `fsdp_config`, in lower case; empty where it isn't given."""
-    config = resolved.job.train_args.get("fsdp_config")
-    own = config.get(name, config.get(f"fsdp_{name}", "")) if isinstance(config, dict) else ""
-    return resolved.job.fsdp_options.get(name, str(own).lower())
+    return resolved.job.fsdp_options.get(name, resolved.job.arguments.fsdp_config.get(name, ""))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from preflight.base.findings import Skip
+from preflight.base.verdict import Verdict
 from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.memory.estimate import estimate_memory
@@ -25,12 +26,7 @@ class FitTable(NamedTuple):
     machine: Machine
     cells: tuple[LargestBatch, ...]
     skipped: tuple[Skip, ...]
-
-    @property
-    def verdict(self) -> str:
-        if not self.cells:
-            return "unknown"
-        return "go" if any(cell.batch_size for cell in self.cells) else "no-go"
+    verdict: Verdict
 
 
 def largest_batch(machine: Machine, model: Model, job: Job) -> LargestBatch | Skip:

@@ -134,7 +134,12 @@ def _is_named(weight: Weight, names: tuple[str, ...]) -> bool:
 
 def _adapter_dtype(base_dtype: str, packing: Quantization | None, resolved: ResolvedJob) -> str:
     job = resolved.job
-    if packing and job.trainer == "trl" and resolved.behaviour.trl_halves_adapters and job.mixed_precision != "fp16":
+    if (
+        packing
+        and job.trainer_spec.prepares_adapters
+        and resolved.behaviour.trl_halves_adapters
+        and job.mixed_precision != "fp16"
+    ):
         return "bf16"
     return "fp32" if packing or resolved.behaviour.fp32_adapters else base_dtype
 
@@ -145,7 +150,7 @@ def _trl_casts_back(resolved: ResolvedJob) -> bool:
     It did so in the releases that made the k-bit cast themselves.
     """
     job = resolved.job
-    did_the_cast = job.trainer == "trl" and not resolved.behaviour.trl_halves_adapters
+    did_the_cast = job.trainer_spec.prepares_adapters and not resolved.behaviour.trl_halves_adapters
     return did_the_cast and job.quant == "4bit" and job.mixed_precision == "bf16"
 
 

@@ -60,12 +60,12 @@ def read_prompt(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger) -> 
 
 
 def _rows(resolved: ResolvedJob, batch_size: int) -> int:
-    return 2 * batch_size if resolved.job.objective == "dpo" else batch_size
+    return batch_size * resolved.job.task.sequences_per_row
 
 
 def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
     loss, logits = _model_call(context, tape, modules)
-    if context.resolved.job.objective != "dpo":
+    if not context.resolved.job.task.has_reference:
         return loss
     reference = Context(context.resolved, context.batch, training=False)
     _, reference_logits = _model_call(reference, Tape(tape.ledger, tape.autocast, records=False), modules)
@@ -94,14 +94,14 @@ def _model_call(context: Context, tape: Tape, modules: ModuleGroup) -> tuple[Ten
     hidden, head = run_body(context, tape, modules)
     if not context.resolved.checkpointing:  # else each checkpoint keeps them among its arguments
         context.masks.clear()
-    logits = None
+    logits, scores_answers = None, job.task.loss == "log-probabilities"
     if not head:
         loss = hidden
     elif job.loss == "liger":
         loss = liger_loss(context, hidden, head)
-    elif job.loss == "chunked" and (job.objective == "sft" or context.resolved.behaviour.trl_tiles_the_head):
+    elif job.loss == "chunked" and (not scores_answers or context.resolved.behaviour.trl_tiles_the_head):
         loss = trl_loss(context, hidden, head)
-    elif job.objective == "dpo":
+    elif scores_answers:
         loss = logits = logits_of(context, hidden, head)
     else:
         loss, logits = language_model_loss(context, hidden, head)
@@ -110,7 +110,7 @@ def _model_call(context: Context, tape: Tape, modules: ModuleGroup) -> tuple[Ten
     if logits and tape.autocast:
         logits = ops.cast(logits, "fp32")  # accelerate returns every output in fp32
     context.cache = None
-    if logits and job.objective == "dpo":
+    if logits and scores_answers:
         loss = _sequence_log_probabilities(context, logits)
     return loss, logits
 

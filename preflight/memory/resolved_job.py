@@ -35,7 +35,7 @@ class ResolvedJob(NamedTuple):
         return None if self.job.mixed_precision == "no" or not self.job.trains else self.job.mixed_precision
 
 
-def resolve_job(machine: Machine, model: Model, shape: Shape, job: Job, gpu: Gpu | None) -> ResolvedJob:
+def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu: Gpu | None) -> ResolvedJob:
     behaviour, family = _as_installed(machine, shape)
     skips_quantization = behaviour.exempts_last_child and "nested-head" in model.traits
     on_load = not model.quantization and job.quant != "none" and not skips_quantization

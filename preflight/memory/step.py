@@ -62,7 +62,7 @@ def model_copies(resolved: ResolvedJob) -> int:
 
     DPO keeps a reference model. With adapters, that is the model itself without them.
     """
-    return 2 if resolved.job.objective == "dpo" and resolved.job.method == "full" else 1
+    return 2 if resolved.job.task.has_reference and resolved.job.method == "full" else 1
 
 
 def trace_training(

@@ -10,7 +10,7 @@ from typing import Any, Mapping, NamedTuple
 
 from preflight.base.files import read_json_object
 from preflight.job.record import Job
-from preflight.model.architecture.layout import count_params
+from preflight.model.architecture.components import count_params
 from preflight.model.architecture.shape import Shape
 from preflight.model.record import Model
 from preflight.rehearsal import download

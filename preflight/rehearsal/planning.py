@@ -7,23 +7,12 @@ from typing import Any, Mapping
 
 import psutil
 
-from preflight.job.record import ALL_LINEAR
-from preflight.matrix.good_sets import CORE_LIBRARIES
+from preflight.base.libraries import CORE_LIBRARIES, libraries_with, module_of
+from preflight.job.record import ALL_LINEAR, Job
 from preflight.matrix.setup import Setup
 from preflight.rehearsal.child.plan import Plan
 from preflight.rehearsal.files import Files
 
-_MODULES = {
-    **{name: name for name in ("torch", "transformers", "accelerate", "peft", "bitsandbytes", "deepspeed")},
-    "flash-attn": "flash_attn",
-    "liger-kernel": "liger_kernel",
-}
-_GPU_MODULES = ("deepspeed", "flash_attn", "liger_kernel")
-# Those that change a step's work. The others concern schedules, files and the network.
-_TRAIN_ARGS = (
-    *("gradient_checkpointing_kwargs", "loss_type", "label_smoothing_factor", "neftune_noise_alpha", "max_grad_norm"),
-    *("optim_args", "optim_target_modules", "adam_epsilon"),
-)
 _LAUNCHER_PREFIXES = ("ACCELERATE_", "FSDP_", "TORCHELASTIC_", "MASTER_", "PMI_", "OMPI_", "MV2_", "MPI_")
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _FOLDER_VARIABLES = (
@@ -36,7 +25,8 @@ def make_plan(setup: Setup, work: str, files: Files) -> Plan:
     machine, model, job = setup
     settings: dict[str, Any] = {name: getattr(job, name) for name in Plan._fields if name in job._fields}
     settings["trust_remote_code"] = bool(job.trust_remote_code)
-    settings["train_args"] = {key: job.train_args[key] for key in _TRAIN_ARGS if job.train_args.get(key) is not None}
+    settings["step_options"] = job.arguments.step_options
+    settings.update(trl_trainer=_trl_trainer(job), has_pairs=job.task.sequences_per_row == 2)
     if job.is_assumed("lora_targets") and job.lora_targets == (ALL_LINEAR,):
         settings["lora_targets"] = ()
     if job.is_assumed("seq_len") and model and model.shape and model.shape.positions:
@@ -92,11 +82,22 @@ def child_environment(setup: Setup, work: str, env: Mapping[str, str]) -> dict[s
     return child
 
 
+def _trl_trainer(job: Job) -> str:
+    """Return the class of TRL's that runs the job, or nothing where transformers' Trainer does."""
+    return (job.task.trl_trainer or job.trainer_spec.stand_in_class) if job.trains else ""
+
+
 def _libraries(setup: Setup) -> list[str]:
-    modules = [module for library, module in _MODULES.items() if setup.need_of(library) != "none"]
+    job = setup.job
+    needed = [name for name in libraries_with("core", "optional") if setup.need_of(name) != "none"]
+    # What a trainer needs for itself is imported only where the rehearsal runs TRL.
+    needed = [name for name in needed if name not in job.trainer_spec.needs]
     if setup.model is None:  # the environment alone: whichever of them it has
-        modules = [name for name in CORE_LIBRARIES if name in setup.machine.packages]
-        modules = list(dict.fromkeys(["torch", "transformers", *modules]))
-    if setup.job.trains and (setup.job.trainer == "trl" or setup.job.objective == "dpo"):
-        modules += ["datasets", "trl"]
-    return [module for module in modules if setup.gpus or module not in _GPU_MODULES]
+        needed = list(
+            dict.fromkeys(
+                ["torch", "transformers", *(name for name in CORE_LIBRARIES if name in setup.machine.packages)]
+            )
+        )
+    if _trl_trainer(job):
+        needed += ["datasets", "trl"]
+    return [module_of(name) for name in needed if setup.gpus or name not in libraries_with("gpu-only")]

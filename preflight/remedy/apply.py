@@ -5,9 +5,8 @@ from __future__ import annotations
 import zlib
 from typing import Callable, Sequence
 
-from preflight.base.cache import cached, file_stamp
+from preflight.base.cache import Remember
 from preflight.base.findings import Finding
-from preflight.libraries.facts import FACTS_FILE
 from preflight.machine.record import Machine
 from preflight.matrix.commands import install_command
 from preflight.rules.facts import Facts
@@ -16,7 +15,9 @@ from preflight.rules.judge import Judgement
 _COMPILED_AGAINST_TORCH = ("flash-attn", "xformers")
 
 
-def with_remedy(judgement: Judgement, facts: Facts, rejudge: Callable[[Machine], Sequence[Finding]]) -> Judgement:
+def with_remedy(
+    judgement: Judgement, facts: Facts, rejudge: Callable[[Machine], Sequence[Finding]], remember: Remember
+) -> Judgement:
     """The judgement with one install command for its findings about versions.
 
     `rejudge` gives the findings for the same job on another machine.
@@ -28,7 +29,7 @@ def with_remedy(judgement: Judgement, facts: Facts, rejudge: Callable[[Machine],
         remedy = find_remedy(facts, judgement.findings, rejudge)
         return (dict(remedy.specifiers), list(remedy.fixed_ids)) if remedy else ({}, [])
 
-    specifiers, fixed_ids = cached("remedy", _cache_key(judgement, facts), search)
+    specifiers, fixed_ids = remember("remedy", _cache_key(judgement, facts), search)
     if not fixed_ids:
         return judgement
     command = install_command(facts.matrix, facts.setup, [name + wanted for name, wanted in specifiers.items()])
@@ -38,7 +39,7 @@ def with_remedy(judgement: Judgement, facts: Facts, rejudge: Callable[[Machine],
         lines.append(f"Then reinstall {' and '.join(stale)}, for this torch.")
 
     def with_command(finding: Finding) -> Finding:
-        has_alternative = finding.fix != install_command(facts.matrix, facts.setup, finding.wants)
+        has_alternative = finding.id not in judgement.without_own_fix
         return finding._replace(fix="\n".join([*lines, finding.fix] if has_alternative else lines))
 
     findings = tuple(with_command(finding) if finding.id in fixed_ids else finding for finding in judgement.findings)
@@ -55,4 +56,4 @@ def _cache_key(judgement: Judgement, facts: Facts) -> list[object]:
     described = [sorted(field) if isinstance(field, frozenset) else field for field in model or ()]
     raised = [(finding.id, finding.severity, finding.wants) for finding in judgement.findings]
     text = ascii([machine._replace(gpus=None), cards, described, facts.job, raised, facts.matrix]).encode()
-    return [len(text), zlib.crc32(text), file_stamp(FACTS_FILE)]
+    return [len(text), zlib.crc32(text)]

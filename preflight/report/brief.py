@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Sequence
 
 from preflight.base.findings import Finding
+from preflight.base.units import counted, size
 from preflight.machine.visible import VARIABLE
 from preflight.report.problems import finding_lines
-from preflight.report.text import Console, counted, safe, size
+from preflight.report.text import Console, safe
 from preflight.report.verdict import cards_text, job_text
 from preflight.rules.gpus import without_plan_flag
 

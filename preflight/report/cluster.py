@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any, Sequence
 from preflight import __version__
 from preflight.base.findings import Finding
 from preflight.base.privacy.scrub import scrubbed
+from preflight.base.units import counted, size
 from preflight.report.as_json import SCHEMA
 from preflight.report.numbering import named
 from preflight.report.problems import finding_lines
-from preflight.report.text import LABEL_WIDTH, Console, counted, listed, size
+from preflight.report.skips import skips_in_words
+from preflight.report.text import LABEL_WIDTH, Console, listed
+from preflight.report.verdict import VERDICT_COLOURS, reason_lines
 
 if TYPE_CHECKING:
-    from preflight.cluster.record import ClusterReport, Member, NodeGroup, Spread
+    from preflight.cluster.record import ClusterReport, Member, NodeGroup, RankFinding
 
-_COLOURS = {"go": "green", "no-go": "red", "unknown": "yellow"}
 _MOST_GROUPS = 5
 _MOST_ALIKE = 3  # findings with one id
 _MOST_HOSTS = 3
@@ -28,6 +30,7 @@ def cluster_to_json(report: ClusterReport) -> dict[str, Any]:
         "schema": SCHEMA,
         "preflight": __version__,
         "verdict": report.verdict,
+        "reasons": report.reasons,
         "world_size": report.world_size,
         "findings": [{**one.finding._asdict(), "ranks": one.ranks} for one in report.findings],
         "ignored": [{**one.finding._asdict(), "ranks": one.ranks} for one in report.ignored],
@@ -71,13 +74,12 @@ def _verdict_lines(report: ClusterReport, console: Console) -> list[str]:
         extent += f" on {counted(len({member.node for member in report.members}), 'node')}"
     title = f"{next(subjects, None) or 'This cluster'}: {extent}"
     lines = [console.paint(line, "bold") for line in console.wrap(title, LABEL_WIDTH)]
-    if report.verdict == "no-go" and not any(one.finding.severity == "error" for one in report.findings):
-        lines.append("There is no error, but warnings fail a strict check.")
-    return console.beside(report.verdict.upper(), lines, _COLOURS[report.verdict])
+    lines += reason_lines(report.reasons, [one.finding for one in report.findings], console)
+    return console.beside(report.verdict.upper(), lines, VERDICT_COLOURS[report.verdict])
 
 
 def _findings(report: ClusterReport) -> list[Finding]:
-    alike: dict[tuple[str, str], list[Spread]] = {}
+    alike: dict[tuple[str, str], list[RankFinding]] = {}
     for one in report.findings:
         alike.setdefault((one.finding.id, one.finding.severity), []).append(one)
     shown = []
@@ -148,8 +150,7 @@ def _all_reduce(report: ClusterReport) -> str:
     return f"{what} gave the right sum in {result.seconds * 1000:.1f} ms: {result.bus_gb_per_s:g} GB/s bus bandwidth"
 
 
-def _skips(report: ClusterReport, console: Console) -> list[str | list[str]]:
+def _skips(report: ClusterReport, console: Console) -> list[str]:
     if console.verbose:
         return list(dict.fromkeys(f"{skip.id}: {skip.reason}" for skip in report.skipped))
-    ids = listed(dict.fromkeys(skip.id for skip in report.skipped))
-    return [[*ids, "(-v says why)"]] if ids else []
+    return skips_in_words(report.skipped, [reason.reason for reason in report.reasons], "-v says which")

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Mapping, Sequence
 
+from preflight.base.libraries import CORE_LIBRARIES
 from preflight.job.describe import setting_origin, setting_value, settings_in_effect
 from preflight.job.record import Job
 from preflight.job.settings import Setting
-from preflight.matrix.good_sets import CORE_LIBRARIES
+from preflight.report.skips import skips_in_words
 from preflight.report.text import Console, listed
+from preflight.tasks import DEFAULT_TASK
 
 if TYPE_CHECKING:
     from preflight.report.record import Report
 
-_SKIPS_NAMED = 3
-# The user can mend these, and would otherwise believe that their files were checked.
-_SKIPS_EXPLAINED = ("command", "script", "config-value", "data", "deepspeed-config", "model")
 _IN_THE_SUBJECT = ("method", "quant")  # the first line would pass a guess at these for what the script does
 _ABSENCES = (
     ("grad_accum", 1),
     ("lora_dropout", 0),
     ("double_quant", False),
     ("dora", False),
-    ("objective", "sft"),
+    ("objective", DEFAULT_TASK),
     ("loss", "full"),
     ("offload", "none"),
+    ("images", False),
 )
 
 
@@ -82,10 +82,8 @@ def skipped_lines(report: Report, console: Console) -> list[str]:
             + console.row("Ignored", *(f"{finding.id}: {finding.message}" for finding in report.ignored))
             + console.row("Passed", *(passed.title for passed in report.passed))
         )
-    reasons = [skip.reason for skip in report.skipped if skip.id in _SKIPS_EXPLAINED]
-    ids = list(dict.fromkeys(skip.id for skip in report.skipped if skip.id not in _SKIPS_EXPLAINED))
-    named = ids[:_SKIPS_NAMED] + ([f"{len(ids) - _SKIPS_NAMED} more"] if len(ids) > _SKIPS_NAMED else [])
-    lines = console.row("Skipped", *reasons, [*listed(named), "(-v says why)"] if ids else [])
+    in_headline = [reason.reason for reason in report.reasons]
+    lines = console.row("Skipped", *skips_in_words(report.skipped, in_headline, "-v says which"))
     return lines + console.row("Ignored", listed(finding.id for finding in report.ignored))
 
 

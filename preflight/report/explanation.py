@@ -7,7 +7,7 @@ from typing import Any
 
 from preflight import __version__
 from preflight.base.privacy.scrub import scrubbed, scrubbed_text
-from preflight.base.privacy.secrets import HIDDEN
+from preflight.base.privacy.secrets import without_quoted_secrets
 from preflight.explain.record import Cause, Crash, Error, Explanation
 from preflight.explain.reference import Section
 from preflight.report.problems import fix_lines
@@ -19,10 +19,6 @@ _LONGEST_SHOWN = 400
 _COLOURS = {"likely": "yellow", "possible": "blue"}
 # A log comes from any machine, and quotes commands and reprs: more than a report has to hide.
 _ANY_HOME = r"""(?<![^\s'"(=\[])[^\s'"(=\[]*?[/\\](?:home\d*|[Uu]sers)[/\\](?:[^/\\'"]{1,40}(?=[/\\])|[^/\\\s'"]+)"""
-_NAMED_SECRET = (
-    r"""(?i)((?:\b|_)(?:bearer |(?:(?:hf|hub|auth|access|api)[_-]token|(?<=--)token|api[_-]?key|password|secret)"""
-    r"""['"]?[=:, ]+['"]?))[^\s'",]{8,}"""
-)
 
 
 def explanation_to_json(explanation: Explanation) -> dict[str, Any]:
@@ -108,5 +104,5 @@ def _place(error: Error) -> str:
 def _shown(text: str) -> str:
     """Return the text scrubbed and then shortened, since half a token wouldn't be recognized."""
     text = scrubbed_text(re.sub(r"\\{2,}", r"\\", text))
-    text = re.sub(_NAMED_SECRET, rf"\1{HIDDEN}", re.sub(_ANY_HOME, "~", text))
+    text = without_quoted_secrets(re.sub(_ANY_HOME, "~", text))
     return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."

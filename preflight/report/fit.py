@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from preflight.base.privacy.scrub import scrubbed
+from preflight.base.units import size
 from preflight.job.describe import setting_value
 from preflight.job.record import Job
 from preflight.job.settings import SETTINGS
@@ -12,7 +13,7 @@ from preflight.machine.visible import visible_gpus
 from preflight.memory.largest import LARGEST_TRIED, FitTable, LargestBatch
 from preflight.report.as_json import SCHEMA
 from preflight.report.context import assumed_lines
-from preflight.report.text import Console, size
+from preflight.report.text import Console
 
 _COLUMN_WIDTH = 17
 _METHODS = {"lora": "LoRA", "full": "full", "prefix": "prefix", "inference": "inference"}

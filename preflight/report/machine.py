@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from preflight.base.libraries import CORE_LIBRARIES, libraries_with
+from preflight.base.units import size
 from preflight.base.versions import dotted
 from preflight.machine.record import CudaRuntime, Gpu, Machine
-from preflight.matrix.good_sets import CORE_LIBRARIES
-from preflight.report.text import Console, listed, size
-
-_OTHER_LIBRARIES = ("trl", "deepspeed", "flash-attn", "datasets", "tokenizers", "huggingface-hub", "numpy", "triton")
+from preflight.report.text import Console, listed
 
 
 def machine_text(machine: Machine, console: Console) -> str:
@@ -41,7 +40,7 @@ def _host(machine: Machine) -> list[str]:
 
 def _libraries(machine: Machine) -> list[str]:
     packages = machine.packages
-    found = [f"{name} {packages[name]}" for name in (*CORE_LIBRARIES, *_OTHER_LIBRARIES) if name in packages]
+    found = [f"{name} {packages[name]}" for name in libraries_with("shown") if name in packages]
     missing = [f"no {name}" for name in CORE_LIBRARIES if name not in packages and machine.packages_complete]
     return found + missing or ["unknown"]
 

@@ -10,10 +10,12 @@ import json
 import re
 from typing import Any, Iterable, Mapping
 
-from preflight.base.findings import Finding
-from preflight.matrix.good_sets import CORE_LIBRARIES
+from preflight.base.findings import Finding, Skip
+from preflight.base.libraries import libraries_with
+from preflight.base.units import counted, size
 from preflight.report.problems import finding_lines
-from preflight.report.text import Console, counted, listed, safe, size
+from preflight.report.skips import skips_in_words
+from preflight.report.text import Console, listed, safe
 
 LIMIT = 60_000  # GitHub takes 65,536 characters in one comment, and its author needs some
 
@@ -21,8 +23,7 @@ _LONGEST_FENCE = 10_000
 _LONGEST_CELL = 200
 _MOST_CELLS = 16
 _CONSOLE = Console(width=100)
-_LIBRARIES = (*CORE_LIBRARIES, "trl", "deepspeed", "flash-attn", "datasets", "tokenizers", "numpy")
-_WORKED_OUT_AGAIN = ("findings", "ignored", "skipped", "passed", "memory", "job_origins")
+_WORKED_OUT_AGAIN = ("reasons", "answers", "gaps", "findings", "ignored", "skipped", "passed", "memory", "job_origins")
 _TOO_LONG = "The JSON is too long for a comment. Attach the file that `--output report.json` writes."
 
 Content = Mapping[str, Any]
@@ -59,8 +60,11 @@ def _job(content: Content) -> str:
 def _findings(content: Content) -> str:
     findings = [Finding(one["id"], one["severity"], one["message"], one["fix"]) for one in content["findings"]]
     lines = finding_lines(findings, _CONSOLE) or ["No problem was found."]
-    for label, key in (("Ignored", "ignored"), ("Skipped", "skipped")):
-        lines += _CONSOLE.row(label, ", ".join(dict.fromkeys(one["id"] for one in content[key])))
+    doubts = [one for one in content["reasons"] if content["verdict"] == "unknown"]
+    lines += _CONSOLE.row("Unknown", *(f"{one['reason']}. {one['next_step']}" for one in doubts))
+    lines += _CONSOLE.row("Ignored", ", ".join(dict.fromkeys(one["id"] for one in content["ignored"])))
+    skips = [Skip(one["id"], one["reason"]) for one in content["skipped"]]
+    lines += _CONSOLE.row("Skipped", *skips_in_words(skips, [one["reason"] for one in doubts], "the JSON says which"))
     return _section("Findings", lines)
 
 
@@ -100,7 +104,7 @@ def _machine(machine: Content) -> str:
     rows: dict[str, list[Any]] = {
         "System": system,
         "Python": [machine.get("python"), machine.get("installer")],
-        "Libraries": [f"{name} {packages[name]}" for name in _LIBRARIES if name in packages],
+        "Libraries": [f"{name} {packages[name]}" for name in libraries_with("shown") if name in packages],
         "GPUs (assumed)" if machine.get("gpu_assumed") else "GPUs": (
             [f"{cards.count(card)} x {card}" for card in dict.fromkeys(cards)]
             or ["unknown" if gpus is None else "none"]

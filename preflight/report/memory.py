@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from preflight.base.units import size
 from preflight.memory.record import Estimate
-from preflight.report.text import LABEL_WIDTH, Console, listed, size
+from preflight.report.text import LABEL_WIDTH, Console, listed
 
 if TYPE_CHECKING:
     from preflight.report.record import Report

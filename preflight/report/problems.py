@@ -20,7 +20,7 @@ def finding_lines(findings: Sequence[Finding], console: Console) -> list[str]:
     for position, finding in enumerate(findings):
         label, colour = _LABELS[finding.severity]
         tag = f"[{finding.id}]"
-        message = console.wrap([*_pieces(finding.message), tag], LABEL_WIDTH)
+        message = console.wrap([*unbroken_pieces(finding.message), tag], LABEL_WIDTH)
         message[-1] = message[-1].replace(tag, console.paint(tag, "dim"))
         lines += console.beside(label, message, colour)
         # Findings that one command mends show it once, under the last of them.
@@ -35,9 +35,9 @@ def finding_lines(findings: Sequence[Finding], console: Console) -> list[str]:
 
 
 def fix_lines(fix: str, console: Console) -> list[str]:
-    lines = [line for paragraph in fix.split("\n") for line in console.wrap(_pieces(paragraph), LABEL_WIDTH)]
+    lines = [line for paragraph in fix.split("\n") for line in console.wrap(unbroken_pieces(paragraph), LABEL_WIDTH)]
     return [console.paint(line, "bold") for line in lines]
 
 
-def _pieces(text: str) -> list[str]:
+def unbroken_pieces(text: str) -> list[str]:
     return re.findall(_PIECE, safe(text))

@@ -2,56 +2,67 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping, NoReturn
 
-from preflight.base.findings import Finding
-from preflight.job.layer import Request
-from preflight.job.saved import Asked
-from preflight.machine.record import Gpu
-from preflight.rules.facts import Facts
-from preflight.rules.judge import Judgement, ids_that_stop_loading
+if TYPE_CHECKING:
+    from preflight.base.findings import Finding, Skip
+    from preflight.base.gaps import Gap
+    from preflight.base.verdict import Answers, Reason, Verdict
+    from preflight.data.record import Data
+    from preflight.job.layer import Request
+    from preflight.job.live import Live
+    from preflight.job.record import Job
+    from preflight.job.saved import CheckOptions
+    from preflight.machine.record import Gpu, Machine
+    from preflight.memory.record import Estimate
+    from preflight.model.record import Model
+    from preflight.rehearsal.record import Rehearsal
+    from preflight.rules.judge import Passed, Stack
 
 
 class Report:
-    """The verdict on one job on one machine.
+    """The verdict on one job on one machine. It can't be changed once it is made.
 
     Attributes hold the records, `to_dict()` and `report[key]` the JSON, and `str(report)` the terminal's text.
     """
 
-    def __init__(
-        self,
-        facts: Facts,
-        judgement: Judgement,
-        *,
-        cards_that_fit: tuple[Gpu, ...] | None,
-        planned_with: Mapping[str, str],
-    ) -> None:
-        self.verdict = judgement.verdict
-        self.findings = judgement.findings
-        self.skipped = judgement.skipped
-        self.passed = judgement.passed
-        self.ignored = judgement.ignored
-        self.stack = judgement.stack
-        self.memory = facts.estimate
-        self.rehearsal = facts.rehearsal
-        self.live = facts.live
-        self.outcome: Mapping[str, Any] = {}  # of a hooked run: the JSON's `measured` and `crash`
-        self.job = facts.job
-        self.model = facts.model
-        self.data = facts.data
-        self.machine = facts.machine
-        self._matrix = facts.matrix
-        self.gpus = facts.setup.gpus  # the cards that the job would use
-        self.cards_that_fit = cards_that_fit  # None unless there is an estimate and no card to hold it against
-        self.planned_with = planned_with  # the known-good set that stood in for a missing torch
-        self.hinges: Mapping[str, Any] = {}  # assumed settings, each with a usual value at which the job wouldn't fit
-        self.request, self.asked = Request({}), Asked()  # what a replay starts from
+    # This is no named tuple, since `%` would take one apart, and no dataclass, since importing those is slow.
+    verdict: Verdict
+    reasons: tuple[Reason, ...]  # why it is not go
+    answers: Answers | None  # None without a model
+    gaps: tuple[Gap, ...]
+    findings: tuple[Finding, ...]
+    loading_errors: tuple[Finding, ...]  # the errors that come before the model is loaded, imports included
+    skipped: tuple[Skip, ...]
+    passed: tuple[Passed, ...]
+    ignored: tuple[Finding, ...]
+    stack: Stack
+    memory: Estimate | None
+    rehearsal: Rehearsal | None
+    live: Live | None
+    outcome: Mapping[str, Any]  # of a hooked run: the JSON's `measured` and `crash`
+    job: Job
+    model: Model | None
+    data: Data | None
+    machine: Machine
+    gpus: tuple[Gpu, ...]  # the cards that the job would use
+    cards_that_fit: tuple[Gpu, ...] | None  # None unless there is an estimate and no card to compare it with
+    planned_with: Mapping[str, str]  # the known-good set that stood in for a missing torch
+    hinges: Mapping[str, Any]  # assumed settings, each with a usual value at which the job wouldn't fit
+    request: Request  # with `asked`, what a replay starts from
+    asked: CheckOptions
 
-    @property
-    def loading_errors(self) -> tuple[Finding, ...]:
-        """The errors that would strike before the model is loaded, imports included."""
-        ids = ids_that_stop_loading(self._matrix)
-        return tuple(finding for finding in self.findings if finding.severity == "error" and finding.id in ids)
+    def __init__(self, **fields: object) -> None:
+        vars(self).update({name: fields[name] for name in Report.__annotations__})
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"a report can't be changed, so {name} can't be set")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a report can't be changed, so {name} can't be deleted")
+
+    def with_outcome(self, outcome: Mapping[str, Any]) -> Report:
+        return Report(**{**vars(self), "outcome": outcome})
 
     def to_dict(self) -> dict[str, Any]:
         from preflight.report.as_json import report_to_json

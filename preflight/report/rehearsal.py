@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from preflight.memory.context_size import context_mib
+from preflight.base.units import size
 from preflight.memory.record import Estimate
-from preflight.report.text import LABEL_WIDTH, Console, listed, size
-from preflight.report.verdict import Answer
-from preflight.rules.rehearsal import OUT_OF_MEMORY
+from preflight.report.text import LABEL_WIDTH, Console, listed
 
 if TYPE_CHECKING:
     from preflight.rehearsal.record import Measured, Rehearsal, Stage
-    from preflight.report.record import Report
 
 _COLOURS = {"ok": "green", "failed": "red", "skipped": "dim"}
-_LOADING_STAGES = ("import", "cuda", "bitsandbytes", "tokenizer", "build", "load")
 _REASON_COLUMN = len("bitsandbytes  skipped  ")
 
 
@@ -30,27 +26,6 @@ def rehearsal_lines(rehearsal: Rehearsal, estimate: Estimate | None, console: Co
     if rehearsal.memory:
         lines += console.row("Measured", _memory(rehearsal.memory, estimate), _depths(rehearsal.memory))
     return lines + console.row("Unproved", *rehearsal.unproved)
-
-
-def rehearsed_answer(report: Report, rehearsal: Rehearsal, *, is_about_loading: bool) -> Answer | None:
-    """None where the rehearsal adds nothing to what the estimate would answer."""
-    has_errors = any(finding.severity == "error" for finding in report.findings)
-    failed = [one.stage for one in rehearsal.failures if not is_about_loading or one.stage in _LOADING_STAGES]
-    if failed:
-        return Answer("no" if has_errors else "doubtful", f"the rehearsal failed at {failed[0]}")
-    is_modelled = report.memory is not None and not (report.model and report.model.shape_is_inferred)
-    free_mib = report.gpus[0].free_mib if report.gpus else None
-    if is_modelled or rehearsal.memory is None or free_mib is None:
-        return None
-    peak_mib = rehearsal.memory.load_peak_mib if is_about_loading else rehearsal.memory.peak_allocated_mib
-    needed_mib = peak_mib + context_mib(report.gpus[0])
-    reason = f"needs {size(needed_mib)} by the rehearsal, and {size(free_mib)} is free"
-    if needed_mib > free_mib:
-        return Answer("no" if has_errors else "doubtful", reason)
-    if is_about_loading:
-        return None if report.loading_errors else Answer("yes", reason)
-    is_tight = any(finding.id == OUT_OF_MEMORY for finding in report.findings)
-    return None if has_errors else Answer("tight" if is_tight else "yes", reason)
 
 
 def _heading(rehearsal: Rehearsal) -> str:

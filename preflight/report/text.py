@@ -58,14 +58,6 @@ def listed(items: Iterable[str]) -> list[str]:
     return [f"{piece}," for piece in pieces[:-1]] + pieces[-1:]
 
 
-def size(mib: float) -> str:
-    return f"{mib / 1024:,.1f} GiB" if mib >= 1000 else f"{mib:.0f} MiB"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _cells(text: str) -> int:
     if text.isascii():
         return len(text)

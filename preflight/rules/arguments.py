@@ -10,10 +10,11 @@ from preflight.job.wording import in_own_words
 from preflight.libraries.facts import names_in_any, nearest_requirement, versions_with
 from preflight.machine.code import names
 from preflight.machine.packages import presence
+from preflight.rules.common import SOURCES, has_arguments, library
 from preflight.rules.facts import Facts
 from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
-from preflight.rules.train_args import SOURCES, choice, has_arguments, library
+from preflight.trainers.spec import TRAINING_ARGUMENTS
 
 # A key that went, and the one that took its value as it is.
 _RENAMED = {
@@ -44,7 +45,6 @@ _REPLACED = {
 }
 # Scripts had keys of these names before the libraries did.
 _SCRIPTS_OWN = ("project", "use_cache", "trust_remote_code", "chat_template_path", "eos_token", "pad_token")
-_LLAMAFACTORY_OWN = ("overwrite_output_dir",)
 
 # The topic that lists each key's values.
 _VALUE_TOPICS = {
@@ -115,18 +115,16 @@ def keys_are_taken(facts: Facts) -> Iterator[Finding | Skip]:
     assumed to be the script's own.
     """
     machine, job = facts.machine, facts.job
-    classes = [("transformers", "arguments"), ("transformers", "seq2seq_arguments")]
-    if job.trainer == "trl":
-        is_dpo = job.objective == "dpo" or "beta" in job.train_args
-        classes.append(("trl", "dpo_arguments" if is_dpo else "sft_arguments"))
+    trainer = job.trainer_spec
+    classes = [*TRAINING_ARGUMENTS, *filter(None, [trainer.argument_classes.get(job.objective)])]
     fields = {(package, topic): names(machine, package, topic) for package, topic in classes}
     taken = {key for known in fields.values() for key in known or ()}
-    taken.update(_SCRIPTS_OWN, _LLAMAFACTORY_OWN if job.trainer == "llamafactory" else ())
-    taken.update((job.trainer == "trl" and names(machine, "trl", "script_arguments")) or ())
+    taken.update(_SCRIPTS_OWN, trainer.own_arguments)
+    taken.update((trainer.script_arguments and names(machine, *trainer.script_arguments)) or ())
 
     for package in dict.fromkeys(package for (package, _), known in fields.items() if known is None):
         yield ARGUMENT_REMOVED.skip(f"the arguments of {library(facts, package)} are unknown")
-    for key in job.train_args:
+    for key in job.arguments.keys:
         owners = [owner for owner in classes if key not in taken and key in names_in_any(*owner)]
         if owners and all(fields[owner] for owner in owners):
             yield _foreign_key(facts, key, *owners[-1], taken)
@@ -173,7 +171,7 @@ def values_are_known(facts: Facts) -> Iterator[Finding]:
     """This is an error. Where a later release has the name, the fix installs that release."""
     for key, topic in _VALUE_TOPICS.items():
         known = names(facts.machine, "transformers", topic)
-        for value in _values(facts, key):
+        for value in facts.job.arguments.choices.get(key, ()):
             if known and value not in known and not (key == "report_to" and value in ("all", "none")):
                 yield _unknown_value(facts, ARGUMENT_VALUE_UNKNOWN, key, topic, value, known)
 
@@ -189,7 +187,7 @@ OPTIMIZER_UNKNOWN = Problem(
 @rule(
     OPTIMIZER_UNKNOWN,
     title="transformers has the optimizer",
-    applies=lambda f: f.job.trains and f.job.trainer != "axolotl" and _is_optimizer_given(f),
+    applies=lambda f: f.job.trains and f.job.trainer_spec.takes_training_arguments and _is_optimizer_given(f),
     tags=("arguments",),
     stops="training",
 )
@@ -197,7 +195,8 @@ def optimizer_is_known(facts: Facts) -> Iterator[Finding | Skip]:
     """This is an error, whether the name is too old, too new or was never valid."""
     job, known = facts.job, names(facts.machine, "transformers", "optim")
     # The flag forgives spellings that transformers doesn't.
-    name = choice(job.train_args.get("optim") or job.optim) if job.origins["optim"].kind != "flag" else job.optim
+    as_written = job.arguments.choices.get("optim", ()) if job.origins["optim"].kind != "flag" else ()
+    name = next(filter(None, as_written), job.optim)
     if known is None:
         yield OPTIMIZER_UNKNOWN.skip(f"the optimizers of {library(facts, 'transformers')} are unknown")
     elif name not in known:
@@ -222,11 +221,6 @@ def _unknown_value(facts: Facts, problem: Problem, key: str, topic: str, value: 
     nearest = get_close_matches(value[:60].lower(), known, n=1) or sorted(known)
     ending = ", which removed it." if wanted else "."
     return problem.finding("error", message + ending, f"Set {key} to {' or '.join(nearest)}.")
-
-
-def _values(facts: Facts, key: str) -> list[str]:
-    given = facts.job.train_args.get(key)
-    return [choice(value) for value in (given if isinstance(given, list) else [given]) if isinstance(value, str)]
 
 
 OPTIMIZER_PACKAGE_MISSING = Problem(
@@ -260,7 +254,7 @@ def packages_are_installed(facts: Facts) -> Iterator[Finding]:
         if job.optim.startswith(start) and "optimizer" not in job.deepspeed and presence(machine, package) is False:
             message = f"The optimizer {job.optim} needs {package}, which is not installed."
             yield OPTIMIZER_PACKAGE_MISSING.finding(severity, message, wants=(package,))
-    for reporter in _values(facts, "report_to"):
+    for reporter in job.arguments.choices.get("report_to", ()):
         packages = _REPORTER_PACKAGES.get(reporter)
         if packages and all(presence(machine, package) is False for package in packages):
             message = (

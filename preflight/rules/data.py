@@ -126,13 +126,14 @@ def data_columns(facts: Facts) -> Iterator[Finding | Skip]:
     if data.missing_columns:
         message = f"The job reads {' and '.join(data.missing_columns)}, which {data.name} doesn't have. {has}"
         yield DATA_MISSING_COLUMN.finding("error", message)
-    elif job.objective == "dpo" and not data.tokenized and not {"chosen", "rejected"}.issubset(data.columns):
-        message = f"DPO needs a chosen and a rejected answer in each row, and {data.name} has no such columns. {has}"
-        yield DATA_MISSING_COLUMN.finding("warning", message, "Name them chosen and rejected.")
-    elif data.layout is None and job.trainer == "trl":
-        message = f"TRL reads text, messages, or prompt and completion, and {data.name} has none of them. {has}"
-        fix = "Set dataset_text_field, or rename the columns."
-        yield DATA_MISSING_COLUMN.finding("warning", message, fix)
+    elif not data.tokenized and not set(job.task.columns).issubset(data.columns):
+        needed = " and ".join(job.task.columns)
+        message = f"{job.task.title} needs the columns {needed}, and {data.name} doesn't have them. {has}"
+        yield DATA_MISSING_COLUMN.finding("warning", message, f"Name them {needed}.")
+    elif data.layout is None and job.trainer_spec.needs_known_layout:
+        title = job.trainer_spec.title
+        message = f"{title} reads text, messages, or prompt and completion, and {data.name} has none of them. {has}"
+        yield DATA_MISSING_COLUMN.finding("warning", message, "Set dataset_text_field, or rename the columns.")
     elif data.layout is None:
         yield DATA_MISSING_COLUMN.skip("the data has no known layout, and the job names no column")
 

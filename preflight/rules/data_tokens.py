@@ -78,7 +78,7 @@ def token_ids(facts: Facts) -> Iterator[Finding | Skip]:
     elif data.stale_caches < data.caches:
         severity = "warning"
         sentences.append(f"This holds for {data.stale_caches} of {data.caches} caches, and the job may use another.")
-    yield DATA_IDS_OUTSIDE_EMBEDDING.finding(severity, " ".join(sentences), fix)
+    yield DATA_IDS_OUTSIDE_EMBEDDING.finding(severity, " ".join(sentences), fix, fails_if="the job feeds it those ids")
 
 
 def _first(fault: Fault) -> str:
@@ -162,7 +162,7 @@ def row_lengths(facts: Facts) -> Iterator[Finding | Skip]:
     data, job, positions = data_of(facts), facts.job, learned_positions(facts.setup)
     if data.longest is None:
         yield DATA_PAST_POSITIONS.skip(f"tokens were not counted: {_why_no_lengths(data)}")
-    elif data.tokenized and job.trainer == "transformers" and positions and job.seq_len <= positions < data.longest:
+    elif data.tokenized and not job.trainer_spec.cuts_rows and positions and job.seq_len <= positions < data.longest:
         message = (
             f"{data.name} has {data.longest:,} tokens at {data.longest_place}, and the model has {positions:,} "
             "positions. Trainer doesn't truncate tokenized rows, so it would index past the table's end."

@@ -10,11 +10,11 @@ from preflight.job.settings import AUTO
 from preflight.libraries.facts import nearest_requirement, versions, versions_with
 from preflight.machine.code import behaves
 from preflight.matrix.ranges import in_range
+from preflight.rules.common import library
 from preflight.rules.deepspeed_match import mismatches, value_at
 from preflight.rules.facts import Facts
 from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
-from preflight.rules.train_args import is_on, library
 
 SOURCES = ("https://pypi.org/project/transformers/", "https://pypi.org/project/accelerate/")
 MOST_NAMED = 4
@@ -30,6 +30,7 @@ _FILLED = """
     zero_optimization.offload_optimizer.nvme_path zero_optimization.offload_param.device
     zero_optimization.offload_param.nvme_path
 """
+_WITH_TRAINER = "the script uses transformers' Trainer"
 _PREFETCH = "zero_optimization.stage3_prefetch_bucket_size"
 _PLAIN_ADAMW = ("adamw_hf", "adamw_torch", "adamw_torch_fused")
 
@@ -70,7 +71,9 @@ def values_match(facts: Facts) -> Iterator[Finding]:
     if told:
         message = f"The Trainer refuses a DeepSpeed config that mismatches its arguments: {'; '.join(told)}."
         fix = f'In the DeepSpeed config, set {", ".join(pair.key for pair in certain or pairs)} to "auto".'
-        yield DEEPSPEED_MISMATCH.finding("error" if certain else "warning", message, fix)
+        yield DEEPSPEED_MISMATCH.finding(
+            "error" if certain else "warning", message, fix, fails_if="the Trainer has its defaults"
+        )
 
 
 DEEPSPEED_AUTO_UNFILLED = Problem(
@@ -143,17 +146,17 @@ def sections_agree(facts: Facts) -> Iterator[Finding]:
     "auto".
     """
     machine, job, config = facts.machine, facts.job, facts.job.deepspeed
-    has_trainer = job.train_args or not job.is_assumed("trainer") or any(_auto_keys(config))
+    has_trainer = job.arguments.keys or not job.is_assumed("trainer") or any(_auto_keys(config))
     if_missing: Severity = "error" if has_trainer else "warning"
     problems = []
     if value_at(config, "fp16.enabled") is True and value_at(config, "bf16.enabled") is True:
         problems.append(("enables both fp16 and bf16, and DeepSpeed takes one", 'Set both to "auto".'))
-    if not job.trains and job.strategy in ("zero1", "zero2") and job.train_args:
+    if not job.trains and job.strategy in ("zero1", "zero2") and job.arguments.keys:
         problems.append(("is below stage 3, and the Trainer runs ZeRO inference only there", "Set the stage to 3."))
     decays = value_at(config, "scheduler.type") in ("WarmupDecayLR", "WarmupCosineLR")
     if job.trains and decays and value_at(config, "scheduler.params.total_num_steps") is None:
         problems.append(("has a decaying scheduler without total_num_steps", 'Add "total_num_steps": "auto" to it.'))
-    is_doubled = "optimizer" in config and is_on(job.train_args, "adafactor")
+    is_doubled = "optimizer" in config and job.arguments.adafactor
     if job.trains and is_doubled and behaves(machine, "refuses-adafactor-with-optimizer"):
         problems.append(("has an optimizer, and adafactor is on too", "Delete one of them."))
     for problem, fix in problems:
@@ -161,7 +164,9 @@ def sections_agree(facts: Facts) -> Iterator[Finding]:
 
     if "zero_optimization" not in config and behaves(machine, "starts-deepspeed-itself") is False:
         message = "The DeepSpeed config has no zero_optimization section, which the Trainer needs."
-        yield DEEPSPEED_CONFIG_REFUSED.finding(if_missing, message, 'Add one, with "stage": 0 for no ZeRO.')
+        yield DEEPSPEED_CONFIG_REFUSED.finding(
+            if_missing, message, 'Add one, with "stage": 0 for no ZeRO.', fails_if=_WITH_TRAINER
+        )
     lone_optimizer = "refuses-optimizer-without-scheduler"
     if job.trains and "optimizer" in config and "scheduler" not in config and behaves(machine, lone_optimizer):
         suitable = set(versions("transformers")) - versions_with("transformers", "behaviours", lone_optimizer)
@@ -171,7 +176,7 @@ def sections_agree(facts: Facts) -> Iterator[Finding]:
             f" {library(facts, 'transformers')} refuses; {wanted} takes it."
         )
         fix = "Delete the optimizer section, or add a scheduler section."
-        yield DEEPSPEED_CONFIG_REFUSED.finding(if_missing, message, fix)
+        yield DEEPSPEED_CONFIG_REFUSED.finding(if_missing, message, fix, fails_if=_WITH_TRAINER)
 
 
 DEEPSPEED_OFFLOAD_OPTIMIZER = Problem(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from math import isfinite
 from typing import Any, Iterator, Mapping, NamedTuple
 
 from preflight.job.record import Job
 from preflight.job.settings import AUTO
+from preflight.job.values import number_in
+from preflight.rules.common import or_default
 from preflight.rules.facts import Facts
-from preflight.rules.train_args import is_on, number
 
 # DeepSpeed's key, then the Trainer's argument and its default.
 _NUMBERS = {
@@ -45,32 +47,43 @@ def mismatches(facts: Facts) -> Iterator[Pair]:
             continue
         if isinstance(found, str):
             yield pair._replace(is_given=True)
-        elif found != pair.value and (pair.is_given or job.train_args):
+        elif found != pair.value and (pair.is_given or job.arguments.keys):
             yield pair
 
 
 def _pairs(facts: Facts) -> Iterator[Pair]:
-    job, given = facts.job, facts.job.train_args
+    job, given = facts.job, facts.job.arguments
     yield from _batch(facts)
     for key, (argument, default) in _NUMBERS.items():
-        yield Pair(key, argument, number(given, argument, default), given.get(argument) is not None)
-    betas = [number(given, "adam_beta1", 0.9), number(given, "adam_beta2", 0.999)]
-    yield Pair("optimizer.params.betas", "adam_beta1 and adam_beta2", betas, {"adam_beta1", "adam_beta2"} <= {*given})
-    steps = number(given, "warmup_steps", 0)
-    if steps >= 1 or not (steps or number(given, "warmup_ratio", 0)):
-        yield Pair("scheduler.params.warmup_num_steps", "warmup_steps", steps, given.get("warmup_steps") is not None)
-    if number(given, "max_steps", 0) > 0:
-        yield Pair("scheduler.params.total_num_steps", "max_steps", number(given, "max_steps", 0), True)
+        yield _pair(job, key, argument, default)
+    betas = [or_default(given.adam_beta1, 0.9), or_default(given.adam_beta2, 0.999)]
+    yield Pair(
+        "optimizer.params.betas", "adam_beta1 and adam_beta2", betas, None not in (given.adam_beta1, given.adam_beta2)
+    )
+    if (given.warmup_steps or 0) >= 1 or not (given.warmup_steps or given.warmup_ratio):
+        yield _pair(job, "scheduler.params.warmup_num_steps", "warmup_steps", 0)
+    if (given.max_steps or 0) > 0:
+        yield _pair(job, "scheduler.params.total_num_steps", "max_steps", 0)
 
-    in_file = [half for half in ("fp16", "bf16") if is_on(given, half)]
-    picks_bf16 = job.trainer in ("trl", "axolotl") and str(given.get("bf16")).lower() in ("none", AUTO)
-    if picks_bf16 and not in_file and not _is_flag(job, "mixed_precision"):
+    is_flag, is_in_file = _is_flag(job, "mixed_precision"), bool(given.fp16 or given.bf16)
+    if job.trainer_spec.chooses_bf16 and given.bf16 is None and not (is_in_file or is_flag):
         return  # by its release, or by the card
-    for half in ("fp16", "bf16"):
-        is_said = _is_flag(job, "mixed_precision")
-        is_used = job.mixed_precision == half if is_said else half in in_file
-        is_certain = is_said or given.get(half) is not None or bool(in_file)
-        yield Pair(f"{half}.enabled", half, is_used or is_on(given, f"{half}_full_eval"), is_certain)
+    for half, in_file, in_evaluation in (
+        ("fp16", given.fp16, given.fp16_full_eval),
+        ("bf16", given.bf16, given.bf16_full_eval),
+    ):
+        is_used = job.mixed_precision == half if is_flag else bool(in_file)
+        yield Pair(f"{half}.enabled", half, is_used or in_evaluation, is_flag or is_in_file or in_file is not None)
+
+
+def _pair(job: Job, key: str, argument: str, default: float) -> Pair:
+    value = getattr(job.arguments, argument)
+    return Pair(key, argument, or_default(value, default), value is not None)
+
+
+def _number(config: Mapping[str, Any], key: str, default: float) -> float:
+    value = number_in(config.get(key))
+    return value if isfinite(value) else default
 
 
 def _batch(facts: Facts) -> Iterator[Pair]:
@@ -78,15 +91,15 @@ def _batch(facts: Facts) -> Iterator[Pair]:
     micro = _count(job, "train_micro_batch_size_per_gpu", "batch_size", "per_device_train_batch_size", 8)
     steps = _count(job, "gradient_accumulation_steps", "grad_accum", "gradient_accumulation_steps", 1)
     yield steps
-    if is_on(job.train_args, "auto_find_batch_size"):
+    if job.arguments.auto_find_batch_size:
         return
     yield micro
 
     # Each factor is the config's own where it has one, so that one wrong number is one mismatch.
-    ranks = number(facts.machine.env, "WORLD_SIZE", job.gpus)
+    ranks = _number(facts.machine.env, "WORLD_SIZE", job.gpus)
     total, is_given = ranks, not job.is_assumed("gpus") or "WORLD_SIZE" in facts.machine.env
     for factor in (micro, steps):
-        own = number(job.deepspeed, factor.key, 0)
+        own = _number(job.deepspeed, factor.key, 0)
         total *= own or float(str(factor.value))
         is_given = is_given and (factor.is_given or own > 0)
     yield Pair("train_batch_size", f"batch size x accumulation x {ranks:g} GPUs", total, is_given)
@@ -99,7 +112,7 @@ def _count(job: Job, key: str, setting: str, argument: str, default: int) -> Pai
     """
     if _is_flag(job, setting):
         return Pair(key, argument, getattr(job, setting), True)
-    return Pair(key, argument, number(job.train_args, argument, default), job.train_args.get(argument) is not None)
+    return _pair(job, key, argument, default)
 
 
 def _is_flag(job: Job, setting: str) -> bool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Iterator, NamedTuple
 
 from preflight.base.findings import Finding, Severity, Skip
+from preflight.base.units import size
 from preflight.machine.record import Disks
-from preflight.model.architecture.layout import count_params
+from preflight.model.architecture.components import count_params
 from preflight.rules.facts import Facts
 from preflight.rules.model_files import is_offline
 from preflight.rules.problem import Problem
@@ -60,8 +61,8 @@ def download_space(facts: Facts) -> Iterator[Finding | Skip]:
         yield DOWNLOAD_SPACE.skip(_NOT_PROBED if free is None else "the size of the download is unknown")
     elif need.likely_mib > free:
         severity: Severity = "error" if need.least_mib > free else "warning"
-        message = f"The download takes {_size(need.likely_mib)}, and the hub cache's volume has {_size(free)} free."
-        yield DOWNLOAD_SPACE.finding(severity, message)
+        message = f"The download takes {size(need.likely_mib)}, and the hub cache's volume has {size(free)} free."
+        yield DOWNLOAD_SPACE.finding(severity, message, fails_if="the weights are downloaded there")
 
 
 def _saves(facts: Facts) -> bool:
@@ -118,14 +119,14 @@ def checkpoint_space(facts: Facts) -> Iterator[Finding | Skip]:
     severity: Severity = "error" if saves.least_mib + download.least_mib > free + reused else "warning"
     several = f", and {saves.at_once:,} {'will' if saves.count_is_known else 'may'} be on disk at once"
     kept = several if saves.at_once > 1 else ""
-    beside = f", beside a download of {_size(download.likely_mib)}" if download.likely_mib else ""
-    message = f"Each save takes {_size(saves.each_mib)}{kept}{beside}; output_dir's volume has {_size(free)} free."
+    beside = f", beside a download of {size(download.likely_mib)}" if download.likely_mib else ""
+    message = f"Each save takes {size(saves.each_mib)}{kept}{beside}; output_dir's volume has {size(free)} free."
     fix = _USE_LARGER_VOLUME
     if saves.at_once > 2 and 2 * saves.each_mib + download.likely_mib <= free:
         fix = "Set save_total_limit to 1, or put output_dir on a larger volume"
     elif saves.has_state:
         fix += ", or save less with save_only_model (the run can't then be resumed)"
-    yield CHECKPOINT_SPACE.finding(severity, message, f"{fix}.")
+    yield CHECKPOINT_SPACE.finding(severity, message, f"{fix}.", fails_if="it saves as was assumed")
 
 
 def _download(facts: Facts) -> Need | None:
@@ -142,9 +143,5 @@ def _download(facts: Facts) -> Need | None:
     stored = model.weights.stored_mib if model.weights else 0
     is_named_in_full = model.found_in != "catalogue" or "/" in (facts.job.model or "")
     has_script = any(origin.kind == "script" for origin in facts.job.origins.values())
-    is_certain = is_named_in_full and (not has_script or "cache_dir" in facts.job.train_args)
+    is_certain = is_named_in_full and (not has_script or "cache_dir" in facts.job.arguments.keys)
     return Need(max(0, least - stored) if is_certain else 0, max(0, likely - stored))
-
-
-def _size(mib: int) -> str:
-    return f"{mib / 1024:,.1f} GiB" if mib >= 1000 else f"{mib} MiB"

@@ -9,13 +9,13 @@ from preflight.job.wording import describe_changes
 from preflight.machine.record import GPU_COUNT_UNKNOWN
 from preflight.machine.visible import VARIABLE, order_is_uncertain
 from preflight.rules.facts import Facts
-from preflight.rules.problem import Problem
+from preflight.rules.problem import ASSUMED_SETTINGS, Problem
 from preflight.rules.registry import rule
 
 NVML_SOURCES = ("https://github.com/NVIDIA/go-nvml",)
 DRIVER_FAULTS = ("no-driver", "driver-mismatch", "gpu-permission")
 NO_USABLE_GPU = (*DRIVER_FAULTS, "gpus-hidden", "mig-without-instance")
-_PLAN_INSTEAD = 'To plan for a card, add --assume-gpu "RTX 4090".'
+PLAN_INSTEAD = 'To plan for a card, add --assume-gpu "RTX 4090".'
 _PASS_GPUS = "Start the container with its GPUs: docker run --gpus all ..."
 
 
@@ -93,12 +93,12 @@ def _no_driver(facts: Facts) -> Finding:
 NO_GPU = Problem(
     "no-gpu",
     cause="No NVIDIA GPU was found. Only small jobs train without one.",
-    fix=_PLAN_INSTEAD,
+    fix=PLAN_INSTEAD,
 )
 UNSUPPORTED_GPU = Problem(
     "unsupported-gpu",
     cause="The machine's GPU is not an NVIDIA one: it is AMD's or Apple's, for example.",
-    fix=_PLAN_INSTEAD,
+    fix=PLAN_INSTEAD,
 )
 GPUS_HIDDEN = Problem(
     "gpus-hidden",
@@ -211,7 +211,9 @@ def _too_few(facts: Facts, visible: int) -> Finding:
     fix = f"Run on {visible} ({change})."
     if VARIABLE in machine.env and len(machine.gpus or ()) > visible:
         fix = f"List more cards in {VARIABLE}, or run on {visible} ({change})."
-    return TOO_FEW_GPUS.finding("warning" if job.is_assumed("gpus") else "error", message, fix)
+    return TOO_FEW_GPUS.finding(
+        "warning" if job.is_assumed("gpus") else "error", message, fix, fails_if=ASSUMED_SETTINGS
+    )
 
 
 MIG_INSTANCE = Problem(

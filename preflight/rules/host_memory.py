@@ -8,7 +8,7 @@ from preflight.base.findings import Finding, Severity, Skip
 from preflight.job.record import Job
 from preflight.memory.record import HostNeed
 from preflight.rules.facts import Facts
-from preflight.rules.problem import Problem
+from preflight.rules.problem import ASSUMED_SETTINGS, Problem
 from preflight.rules.registry import rule
 
 SOURCES = {
@@ -50,13 +50,18 @@ def host_memory(facts: Facts) -> Iterator[Finding | Skip]:
     if ram_mib is None or facts.estimate is None:
         yield HOST_MEMORY.skip("the host's RAM is unknown" if ram_mib is None else "there is no memory estimate")
     elif need and need.most_mib > ram_mib:
-        is_certain = need.cause == "offload" and need.least_mib > ram_mib and not facts.job.unmodelled
-        severity: Severity = (
-            "error" if is_certain and not any(map(facts.job.is_assumed, _SIZES_THE_OFFLOAD)) else "warning"
-        )
+        is_too_large = need.cause == "offload" and need.least_mib > ram_mib
+        is_a_guess = facts.job.unmodelled or any(map(facts.job.is_assumed, _SIZES_THE_OFFLOAD))
+        severity: Severity = "error" if is_too_large and not is_a_guess else "warning"
         outcome = "would" if severity == "error" else "may"
         message = f"{_use(need, facts.job)}, and the host has {_gib(ram_mib)}: the job {outcome} be killed."
-        yield HOST_MEMORY.finding(severity, message, _fix(need, ram_mib, facts.job), sources=SOURCES[need.cause])
+        yield HOST_MEMORY.finding(
+            severity,
+            message,
+            _fix(need, ram_mib, facts.job),
+            sources=SOURCES[need.cause],
+            fails_if=ASSUMED_SETTINGS if is_too_large else "",
+        )
 
 
 def _use(need: HostNeed, job: Job) -> str:

@@ -1,4 +1,4 @@
-"""Running every rule and matrix entry, and drawing the verdict."""
+"""Running every rule and matrix entry."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ from typing import Iterable, Literal, Mapping, NamedTuple
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Finding, Skip
-from preflight.machine.packages import presence
+from preflight.base.gaps import IGNORABLE
 from preflight.matrix.commands import install_command
 from preflight.matrix.good_sets import is_known_good, nearest_good_set
 from preflight.matrix.record import Matrix
-from preflight.rules import memory
 from preflight.rules.facts import Facts
 from preflight.rules.index import all_rules, ids_tagged
 from preflight.rules.known_bad import ENTRIES_ID, entry_results, explained_ids
 
-Verdict = Literal["go", "no-go", "unknown"]
 Status = Literal["known-good", "known-bad", "untested"]
 
 SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
@@ -40,11 +38,15 @@ class Judgement(NamedTuple):
     passed: tuple[Passed, ...]
     ignored: tuple[Finding, ...]
     stack: Stack
-    verdict: Verdict
+    without_own_fix: frozenset[str] = frozenset()  # the findings whose whole fix is their install command
 
 
 def finding_ids(matrix: Matrix) -> list[str]:
     return [name for rule in all_rules() for name in rule.ids] + [entry.id for entry in matrix.bad]
+
+
+def ignorable_ids(matrix: Matrix) -> list[str]:
+    return [*finding_ids(matrix), *IGNORABLE]
 
 
 def ids_that_stop_loading(matrix: Matrix) -> set[str]:
@@ -85,7 +87,7 @@ def judge(facts: Facts, ignore: Iterable[str] = ()) -> Judgement:
         passed=tuple(passed),
         ignored=tuple(finding for finding in found if finding.id in silenced),
         stack=_stack(facts, found),
-        verdict=_verdict(facts, findings),
+        without_own_fix=frozenset(finding.id for finding in _findings(results) if not finding.fix),
     )
 
 
@@ -102,7 +104,7 @@ def _with_command(finding: Finding, facts: Facts) -> Finding:
 
 def known_ids(ignore: Iterable[str], matrix: Matrix) -> frozenset[str]:
     names = frozenset(ignore)
-    known = finding_ids(matrix)
+    known = ignorable_ids(matrix)
     unknown = sorted(names.difference(known))
     if unknown:
         from difflib import get_close_matches
@@ -122,16 +124,3 @@ def _stack(facts: Facts, found: list[Finding]) -> Stack:
     elif is_known_good(facts.matrix, facts.setup):
         status = "known-good"
     return Stack(status, nearest_good_set(facts.matrix, facts.setup))
-
-
-def _verdict(facts: Facts, findings: tuple[Finding, ...]) -> Verdict:
-    if any(finding.severity == "error" for finding in findings):
-        return "no-go"
-    stack_is_known = presence(facts.machine, "torch") and facts.machine.release_of("transformers") is not None
-    if not (facts.setup.gpus and stack_is_known):
-        return "unknown"
-    if facts.model is not None and (
-        facts.estimate is None or facts.estimate.fit == "unknown" or memory.is_in_doubt(facts)
-    ):
-        return "unknown"
-    return "go"

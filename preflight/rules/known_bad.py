@@ -13,6 +13,7 @@ from preflight.matrix.placeholders import fill
 from preflight.matrix.record import BadEntry, Matrix
 from preflight.memory.record import Estimate
 from preflight.rules.facts import Facts
+from preflight.rules.problem import ASSUMED_SETTINGS, THAT_REVISION
 
 ENTRIES_ID = "known-bad"
 MEMORY_IDS = ("out-of-memory", "memory-tight", "load-spills-to-cpu")
@@ -55,7 +56,19 @@ def _finding(match: Match, facts: Facts) -> Finding:
     wants = _wants(entry, facts)
     fix = fill(entry.fix, setup) if wants == tuple(entry.install) else ""
     fix = in_own_words(facts.job, entry.change) or fix
-    return Finding(entry.id, match.severity, message, fix, tuple(entry.sources), wants)
+    return Finding(entry.id, match.severity, message, fix, tuple(entry.sources), wants, _fails_if(match, facts))
+
+
+def _fails_if(match: Match, facts: Facts) -> str:
+    """Return the guess on which a warning's failure rests. There is none where the job must opt in to the fault."""
+    entry, setup = match.entry, facts.setup
+    is_unused = entry.library and setup.import_of(entry.library) == "none"
+    in_some_revisions = match.truth is Truth.SOME_REVISIONS
+    if match.severity != "warning" or is_unused or (in_some_revisions and setup.model and setup.model.code_may_not_run):
+        return ""
+    if entry.severity != "error":
+        return entry.fails_if
+    return THAT_REVISION if in_some_revisions else ASSUMED_SETTINGS
 
 
 def _wants(entry: BadEntry, facts: Facts) -> tuple[str, ...]:

@@ -5,16 +5,14 @@ from __future__ import annotations
 from typing import Iterator
 
 from preflight.base.findings import Finding, Severity, Skip
+from preflight.base.libraries import CORE_LIBRARIES, libraries_with
 from preflight.job.wording import attention_fix
 from preflight.machine.packages import presence
-from preflight.matrix.good_sets import CORE_LIBRARIES, model_side_pins, nearest_good_set
+from preflight.matrix.good_sets import model_side_pins, nearest_good_set
 from preflight.matrix.platform import major_minor
 from preflight.rules.facts import Facts
-from preflight.rules.problem import Problem
+from preflight.rules.problem import ASSUMED_SETTINGS, Problem
 from preflight.rules.registry import rule
-
-LIBRARIES = (*CORE_LIBRARIES, "trl", "datasets", "deepspeed", "flash-attn", "liger-kernel")
-
 
 MISSING_LIBRARY = Problem(
     "missing-library",
@@ -34,7 +32,8 @@ def missing_libraries(facts: Facts) -> Iterator[Finding | Skip]:
     meant for training.
     """
     machine, setup = facts.machine, facts.setup
-    needed = [library for library in LIBRARIES if setup.need_of(library) != "none"]
+    known = dict.fromkeys((*libraries_with("core", "optional"), *facts.job.trainer_spec.needs))
+    needed = [library for library in known if setup.need_of(library) != "none"]
     missing = [library for library in needed if presence(machine, library) is False]
     unknown = [library for library in needed if presence(machine, library) is None]
     if unknown:
@@ -53,7 +52,12 @@ def missing_libraries(facts: Facts) -> Iterator[Finding | Skip]:
         fix = attention_fix(facts.job, "sdpa")
         yield MISSING_LIBRARY.finding(severity, f"{message} It runs only on a GPU.", fix)
         return
-    yield MISSING_LIBRARY.finding(severity, message, wants=_versions_to_install(facts, missing))
+    yield MISSING_LIBRARY.finding(
+        severity,
+        message,
+        wants=_versions_to_install(facts, missing),
+        fails_if="" if is_left_to_install or not is_for_training else ASSUMED_SETTINGS,
+    )
 
 
 def _versions_to_install(facts: Facts, missing: list[str]) -> tuple[str, ...]:

@@ -8,9 +8,9 @@ from preflight.base.findings import Finding, Severity, Skip
 from preflight.job.record import ALL_LINEAR, Job
 from preflight.job.wording import in_own_words
 from preflight.machine.code import names
-from preflight.model.architecture.layout import linear_names
+from preflight.model.architecture.components import linear_names
 from preflight.rules.facts import Facts
-from preflight.rules.problem import Problem
+from preflight.rules.problem import ASSUMED_SETTINGS, Problem
 from preflight.rules.registry import rule
 
 SOURCES = ("https://github.com/huggingface/peft/blob/main/src/peft/utils/constants.py",)
@@ -86,7 +86,7 @@ def _absent_targets(facts: Facts, layers: Sequence[str]) -> Iterator[Finding | S
         message = (
             f"No layer of the model matches the LoRA targets {listed}, so peft would stop: target modules not found."
         )
-        yield LORA_TARGETS_NOT_FOUND.finding(severity, message, _use(facts.job, layers))
+        yield LORA_TARGETS_NOT_FOUND.finding(severity, message, _use(facts.job, layers), fails_if=ASSUMED_SETTINGS)
 
 
 def _may_match(target: str, layers: Sequence[str]) -> bool:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.base.findings import Finding, Severity, Skip
-from preflight.job.record import Job, Origin
+from preflight.base.findings import Finding, Skip
 from preflight.job.wording import describe_changes
 from preflight.machine.record import Gpu
 from preflight.memory.advice import smallest_job, with_advice
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Advice, Estimate
 from preflight.rules.facts import Facts
-from preflight.rules.problem import Problem
+from preflight.rules.problem import ASSUMED_SETTINGS, Problem
 from preflight.rules.registry import rule
 
 SOURCES = ("https://pytorch.org/docs/stable/notes/cuda.html#memory-management",)
@@ -73,15 +72,9 @@ def gpu_memory(facts: Facts) -> Iterator[Finding | Skip]:
             f"Memory is tight: the job needs {_gib(_least_mib(estimate))}, and up to {_gib(estimate.required_mib)} "
             f"with fragmentation; {_gib(estimate.available_mib)} is free. {_cause(facts, estimate)}"
         )
-        yield MEMORY_TIGHT.finding("warning", message, memory_fix(facts, estimate))
+        yield MEMORY_TIGHT.finding("warning", message, memory_fix(facts, estimate), fails_if="its memory fragments")
     else:
         yield _out_of_memory(facts, estimate, estimate.available_mib)
-
-
-def is_in_doubt(facts: Facts) -> bool:
-    """Whether something that isn't modelled could turn the answer either way."""
-    fits = facts.estimate is not None and facts.estimate.fit == "fits"
-    return facts.job.may_need_more or (bool(facts.job.unmodelled) and not fits)
 
 
 def _on_idle_cards(facts: Facts) -> Finding | None:
@@ -95,15 +88,6 @@ def _on_idle_cards(facts: Facts) -> Finding | None:
     return _out_of_memory(facts._replace(machine=machine), estimate, estimate.available_mib or 0, "at most ")
 
 
-def _cheapest(job: Job) -> Job:
-    """A file of arguments that names a model and a rank, and no method, leaves quantization to a script unseen."""
-    is_from_file = all(not job.is_assumed(name) and job.origins[name].kind == "file" for name in ("model", "lora_rank"))
-    is_unread = job.is_assumed("quant") and bool(job.origins.get("quant", Origin("assumed")).where)
-    if (is_from_file and job.is_assumed("method") and job.is_assumed("quant")) or (is_unread and job.method != "full"):
-        job = job._replace(quant="4bit")
-    return smallest_job(job)
-
-
 def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: str = "") -> Finding:
     phase = "load" if estimate.load_fit == "no" else estimate.peak_phase
     activity = "Generating" if phase == "train" and not facts.job.trains else _PHASES[phase]
@@ -113,16 +97,18 @@ def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: 
         f"{activity} would run out of memory: it needs {_gib(needed)}{each}, and {bound}{_gib(available_mib)} is free.",
         _cause(facts, estimate),
     ]
-    severity: Severity = "error"
+    fails_if = ""
     if facts.job.unmodelled:
-        severity = "warning"
+        fails_if = "what isn't modelled saves too little"
         sentences.append(f"This leaves out {'; '.join(facts.job.unmodelled)}.")
     elif facts.model is not None:
-        smallest = estimate_memory(facts.machine, facts.model, _cheapest(facts.job))
+        smallest = estimate_memory(facts.machine, facts.model, smallest_job(facts.job))
         if isinstance(smallest, Estimate) and smallest.fit != "no":
-            severity = "warning"
+            fails_if = ASSUMED_SETTINGS
             sentences.append("This depends on settings that were assumed.")
-    return OUT_OF_MEMORY.finding(severity, " ".join(sentences), memory_fix(facts, estimate))
+    return OUT_OF_MEMORY.finding(
+        "warning" if fails_if else "error", " ".join(sentences), memory_fix(facts, estimate), fails_if=fails_if
+    )
 
 
 def memory_cause(gpus: tuple[Gpu, ...], estimate: Estimate) -> str:

@@ -146,7 +146,7 @@ def weights_agree(facts: Facts) -> Iterator[Finding | Skip]:
             message = f"{fault.file} lists {fault.detail}, which no file holds; such weights are left untrained."
             yield WEIGHTS_INDEX_MISMATCH.finding(_severity([fault]), message)
         elif fault.kind in ("shape", "layers"):
-            is_allowed = str(facts.job.train_args.get("ignore_mismatched_sizes")).lower() == "true"
+            is_allowed = facts.job.arguments.ignore_mismatched_sizes
             message = f"The config.json of {model.name} doesn't describe its weights: {fault.detail}."
             severity = "warning" if is_allowed else _severity([fault])
             yield WEIGHTS_CONFIG_MISMATCH.finding(severity, message)
@@ -230,10 +230,12 @@ def code_is_trusted(facts: Facts) -> Iterator[Finding | Skip]:
     if built_in is None:
         yield REMOTE_CODE_NOT_TRUSTED.skip("the model types of this transformers are unknown")
     elif facts.model.model_type not in built_in:
-        may_ask = facts.job.trainer not in ("trl", "llamafactory")
+        may_ask = facts.job.trainer_spec.asks_to_trust_code
         outcome = "would stop to ask, and fail where nobody answers" if may_ask else "would fail"
         message = f"{facts.model.name} runs only on its own code. Without trust_remote_code, loading {outcome}."
-        yield REMOTE_CODE_NOT_TRUSTED.finding("warning" if may_ask else "error", message)
+        yield REMOTE_CODE_NOT_TRUSTED.finding(
+            "warning" if may_ask else "error", message, fails_if="nobody answers at the terminal"
+        )
 
 
 def _are_different_models(one: str, other: str) -> bool:

@@ -9,10 +9,10 @@ from preflight.job.wording import attention_fix
 from preflight.libraries.facts import nearest_requirement, versions, versions_with
 from preflight.machine.code import has_import, lacks_attention, names, release_has_import
 from preflight.machine.packages import presence
+from preflight.rules.common import SOURCES, library
 from preflight.rules.facts import Facts
-from preflight.rules.problem import Problem
+from preflight.rules.problem import THAT_REVISION, Problem
 from preflight.rules.registry import rule
-from preflight.rules.train_args import SOURCES, library
 
 MOST_NAMED = 3
 _ATTENTION_KINDS = {
@@ -70,7 +70,7 @@ def model_type_is_known(facts: Facts) -> Iterator[Finding | Skip]:
         else:
             message += f" No release up to {versions('transformers')[-1]} has that architecture."
             # A package of the model's makers may register the type when the script imports it.
-            yield MODEL_TYPE_UNKNOWN.finding("warning", message)
+            yield MODEL_TYPE_UNKNOWN.finding("warning", message, fails_if="no other package registers that type")
 
 
 ATTENTION_UNSUPPORTED = Problem(
@@ -105,7 +105,9 @@ def attention_is_supported(facts: Facts) -> Iterator[Finding | Skip]:
         if wants:
             message, fix = f"{message} They do in {wants[0]}; {other} works as it is.", ""
         severity: Severity = "warning" if facts.model.custom_code else "error"
-        yield ATTENTION_UNSUPPORTED.finding(severity, message, fix, wants=wants)
+        yield ATTENTION_UNSUPPORTED.finding(
+            severity, message, fix, wants=wants, fails_if="the model's own code doesn't support it either"
+        )
 
 
 CUSTOM_CODE_IMPORT = Problem(
@@ -148,4 +150,6 @@ def custom_code_imports(facts: Facts) -> Iterator[Finding | Skip]:
     suitable = [v for v in versions("transformers") if all(release_has_import(v, pair) is not False for pair in pairs)]
     wants = _wants(facts, suitable) if all(release_has_import(suitable[0], p) for p in absent if suitable) else ()
     severity: Severity = "error" if certain and not model.code_may_not_run else "warning"
-    yield CUSTOM_CODE_IMPORT.finding(severity, message, wants=wants)
+    yield CUSTOM_CODE_IMPORT.finding(
+        severity, message, wants=wants, fails_if="" if model.code_may_not_run else THAT_REVISION
+    )

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from preflight.base.findings import Finding, Severity, Skip
 
+ASSUMED_SETTINGS = "the assumed settings are the real ones"
+THAT_REVISION = "the job downloads such a revision of the model"
+
 
 class Problem(NamedTuple):
     """It declares one finding id.
@@ -27,14 +30,17 @@ class Problem(NamedTuple):
         *,
         sources: tuple[str, ...] | None = None,
         wants: tuple[str, ...] = (),
+        fails_if: str = "",
     ) -> Finding:
         """Return a finding with the declared cause, fix and sources, except where more exact ones are given.
 
-        With `wants` the fix stays empty, and the judge fills in the install command.
+        With `wants` the fix stays empty, and the judge fills in the install command. `fails_if` is for a failure
+        that is certain if a guess is right. It counts only on a warning, which then keeps the verdict from being go.
         """
         if fix is None:
             fix = "" if wants else self.fix
-        return Finding(self.id, severity, message or self.cause, fix, sources or self.sources, wants)
+        fails_if = fails_if if severity == "warning" else ""
+        return Finding(self.id, severity, message or self.cause, fix, sources or self.sources, wants, fails_if)
 
     def skip(self, reason: str) -> Skip:
         return Skip(self.id, reason)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Iterator
 
 from preflight.base.findings import Finding, Severity
+from preflight.base.libraries import CORE_LIBRARIES
 from preflight.base.versions import release
-from preflight.matrix.good_sets import CORE_LIBRARIES
 from preflight.memory.context_size import context_mib
 from preflight.rules.facts import Facts
 from preflight.rules.memory import SOURCES as MEMORY_SOURCES
-from preflight.rules.problem import Problem
+from preflight.rules.problem import ASSUMED_SETTINGS, Problem
 from preflight.rules.registry import rule
 
 if TYPE_CHECKING:
@@ -73,7 +73,13 @@ def failure_finding(failure: Failure, facts: Facts) -> Finding:
     is_about_peft = failure.stage == "adapters" or failure.message == "No module named 'peft'"
     is_a_guess = is_about_peft and facts.setup.need_of("peft") == "guessed"
     severity: Severity = "warning" if failure.kind in _NOT_CERTAIN or is_a_guess else "error"
-    return REHEARSAL_FAILED.finding(severity, " ".join(sentences), fix, sources=sources)
+    return REHEARSAL_FAILED.finding(
+        severity,
+        " ".join(sentences),
+        fix,
+        sources=sources,
+        fails_if="" if failure.kind == "reload" else "the real job does as the rehearsal did",
+    )
 
 
 def has_measured(facts: Facts) -> bool:
@@ -114,7 +120,12 @@ def rehearsed_memory(facts: Facts) -> Iterator[Finding]:
     is_certain = is_over and (not is_a_guess or (in_loading and job.dtype != "fp32"))
     fix = _SHRINK_WEIGHTS if in_loading else REHEARSAL_OUT_OF_MEMORY.fix
     message = f"{message}; {free / 1024:.1f} GiB is free."
-    yield REHEARSAL_OUT_OF_MEMORY.finding("error" if is_certain else "warning", message, fix)
+    yield REHEARSAL_OUT_OF_MEMORY.finding(
+        "error" if is_certain else "warning",
+        message,
+        fix,
+        fails_if=ASSUMED_SETTINGS if is_over else "its memory fragments",
+    )
 
 
 REHEARSAL_SUGGESTED = Problem(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from preflight.base.findings import Finding, Skip
 from preflight.rules.facts import Facts
-from preflight.rules.judge import SEVERITY_ORDER, Judgement, Verdict
+from preflight.rules.judge import SEVERITY_ORDER, Judgement
 from preflight.rules.known_bad import MEMORY_IDS
 from preflight.rules.rehearsal import OUT_OF_MEMORY, failure_finding, has_measured
 
@@ -28,13 +28,7 @@ def with_rehearsal(judgement: Judgement, facts: Facts, rehearsal: Rehearsal) -> 
         reasons = [stage.reason for stage in rehearsal.stages if stage.outcome == "skipped" and stage.seconds]
         skipped.append(Skip("rehearsal", reasons[-1] if reasons else rehearsal.stages[-1].reason))
 
-    is_cut_off = rehearsal.interrupted or any(one.kind in ("timeout", "killed") for one in rehearsal.failures)
-    verdict: Verdict = "go" if judgement.verdict == "go" and not is_cut_off else "unknown"
-    if any(finding.severity == "error" for finding in findings):
-        verdict = "no-go"
-    elif rehearsal.memory and facts.setup.gpus and facts.setup.gpus[0].free_mib is not None:
-        verdict = "go"
-    return judgement._replace(findings=tuple(findings), skipped=tuple(skipped), verdict=verdict)
+    return judgement._replace(findings=tuple(findings), skipped=tuple(skipped))
 
 
 def _with_one_memory_finding(findings: list[Finding], facts: Facts) -> list[Finding]:

@@ -17,12 +17,13 @@ from preflight.machine.code import installed_code, names
 from preflight.machine.packages import presence
 from preflight.machine.record import Machine, UnmetRequirement
 from preflight.matrix.ranges import within
+from preflight.rules.common import SOURCES, library
 from preflight.rules.facts import Facts
 from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
-from preflight.rules.train_args import SOURCES, library
 
 MOST_NAMED = 3
+_LIKE_THE_RELEASE = "this build checks what the nearest release does"
 _CHECKED_ONLY_IF_INSTALLED = ("tokenizers", "accelerate")
 
 
@@ -52,7 +53,9 @@ def checked_at_import(facts: Facts) -> Iterator[Finding | Skip]:
     elif refused:
         message = f"{transformers} checks its requirements at import, and stops: {_described(refused)}."
         wants = tuple(_requirement_for(facts.machine, item) for item in refused)
-        yield REQUIREMENT_CHECKED_AT_IMPORT.finding(_severity(facts.machine), message, wants=wants)
+        yield REQUIREMENT_CHECKED_AT_IMPORT.finding(
+            _severity(facts.machine), message, wants=wants, fails_if=_LIKE_THE_RELEASE
+        )
 
 
 REQUIREMENT_CHECKED_BY_TRAINER = Problem(
@@ -81,7 +84,12 @@ def checked_by_trainer(facts: Facts) -> Iterator[Finding]:
         message = f"The Trainer of {library(facts, 'transformers')} refuses to start: {_described(refused)}."
         severity = "warning" if facts.setup.training_is_a_guess else _severity(facts.machine)
         wants = tuple(item.needs + item.specifier for item in refused)
-        yield REQUIREMENT_CHECKED_BY_TRAINER.finding(severity, message, wants=wants)
+        yield REQUIREMENT_CHECKED_BY_TRAINER.finding(
+            severity,
+            message,
+            wants=wants,
+            fails_if="the job uses the Trainer" if facts.setup.training_is_a_guess else _LIKE_THE_RELEASE,
+        )
 
 
 def _severity(machine: Machine) -> Severity:

@@ -15,25 +15,16 @@ from preflight.rules.registry import rule
 _RESIZE_SOURCES = ("transformers 5.17.0, tokenization_utils_base.py",)
 _PAD_SOURCES = ("https://github.com/lm-sys/FastChat/issues/3266", "https://github.com/lm-sys/FastChat/issues/466")
 _TEMPLATE_SOURCES = ("https://github.com/hiyouga/LlamaFactory/issues/5904",)
-_OTHER_TOKENIZER_KEYS = ("tokenizer_name", "tokenizer_name_or_path", "tokenizer_path", "tokenizer_config")
-_OWN_TEMPLATE = "tokenizer_default"  # axolotl's default choice
+_OR_OWN_TOKENIZER = "or use the tokenizer that belongs to these weights."
 
 
 def resizes_embedding(job: Job) -> bool:
-    """Return whether the job resizes the embedding.
-
-    axolotl always does. LLaMA-Factory does when told to or adding tokens, and TRL when it copies a template.
-    """
-    if job.resizes_embedding or job.trainer == "axolotl" or str(job.train_args.get("resize_vocab")).lower() == "true":
-        return True
-    template = str(job.train_args.get("chat_template_path") or "")
-    copies_template = bool(template) and not template.endswith((".jinja", ".j2"))
-    return copies_template or any(job.train_args.get(key) for key in ("add_tokens", "add_special_tokens"))
+    return bool(job.resizes_embedding) or job.arguments.adds_tokens
 
 
 def _tokenizer(facts: Facts) -> Tokenizer:
     """Return the model's tokenizer, or an unknown one if the job takes another."""
-    if any(facts.job.train_args.get(key) not in (None, "", facts.job.model) for key in _OTHER_TOKENIZER_KEYS):
+    if any(name != facts.job.model for name in facts.job.arguments.tokenizers):
         return Tokenizer()
     return (facts.model and facts.model.tokenizer) or Tokenizer()
 
@@ -41,7 +32,7 @@ def _tokenizer(facts: Facts) -> Tokenizer:
 TOKENIZER_EXCEEDS_EMBEDDING = Problem(
     "tokenizer-exceeds-embedding",
     cause="The tokenizer has more ids than the embedding has rows, and nothing is known to resize it.",
-    fix="Call model.resize_token_embeddings(len(tokenizer)), or use the tokenizer that belongs to these weights.",
+    fix=f"Call model.resize_token_embeddings(len(tokenizer)), {_OR_OWN_TOKENIZER}",
     sources=_RESIZE_SOURCES,
 )
 
@@ -65,12 +56,10 @@ def tokenizer_fits(facts: Facts) -> Iterator[Finding | Skip]:
         return
     if tokenizer.text_size <= rows or resizes_embedding(job):
         return
-    pads = job.batch_size > 1 and not (job.sets_pad_token or job.train_args.get("pad_token"))
-    ends = job.trains and not job.train_args.get("eos_token")
+    pads = job.batch_size > 1 and not (job.sets_pad_token or job.arguments.names_pad_token)
+    ends = job.trains and not job.arguments.names_end_token
     message = f"The tokenizer has {tokenizer.size:,} ids, and the embedding only {rows:,} rows"
-    fix = TOKENIZER_EXCEEDS_EMBEDDING.fix
-    if job.trainer == "llamafactory":
-        fix = "Set resize_vocab: true, or use the tokenizer that belongs to these weights."
+    fix = job.trainer_spec.resize_fix and f"{job.trainer_spec.resize_fix}, {_OR_OWN_TOKENIZER}"
     for role, number, is_fed in (("end", tokenizer.end_id, ends), ("pad", tokenizer.pad_id, pads)):
         if is_fed and number is not None and number >= rows:
             message += f". Its {role} token is id {number:,}, so the job would stop with a device-side assert."
@@ -106,7 +95,7 @@ def pad_token(facts: Facts) -> Iterator[Finding]:
         message = f"The tokenizer has no pad token, and {collation.collator} needs one for every batch."
         yield NO_PAD_TOKEN.finding("error", message)
         return
-    if _tokenizer(facts).has_pad_token or job.sets_pad_token or job.trainer != "transformers":
+    if _tokenizer(facts).has_pad_token or job.sets_pad_token or job.trainer_spec.sets_pad_token:
         return
     severity: Severity = "warning" if job.sets_pad_token is False or job.batch_size > 1 else "info"
     script = "and the script sets none" if job.sets_pad_token is False else "so the script must set one"
@@ -135,30 +124,12 @@ def chat_template(facts: Facts) -> Iterator[Finding]:
     TRL stops on conversations too, unless the script sets a template, so that is a warning. LLaMA-Factory without
     `template` goes on with no formatting at all, which is also a warning.
     """
-    if _tokenizer(facts).has_chat_template:
-        return
-    severity: Severity = "warning"
-    if facts.job.trainer == "axolotl":
-        severity, outcome, fix = "error", "axolotl would stop", "Name one, as in chat_template: chatml."
-    elif facts.job.trainer == "llamafactory":
-        outcome, fix = "LLaMA-Factory would join the turns with no markers", "Name one, as in template: default."
-    else:
-        outcome, fix = "TRL needs one for conversations", NO_CHAT_TEMPLATE.fix
-    message = f"The tokenizer has no chat template, and the job names none; {outcome}."
-    yield NO_CHAT_TEMPLATE.finding(severity, message, fix)
+    without = facts.job.trainer_spec.no_chat_template
+    if without and not _tokenizer(facts).has_chat_template:
+        message = f"The tokenizer has no chat template, and the job names none; {without.outcome}."
+        yield NO_CHAT_TEMPLATE.finding(without.severity, message, without.fix)
 
 
 def _needs_template(facts: Facts) -> bool:
-    job, given = facts.job, facts.job.train_args
-    if job.trainer == "llamafactory":
-        return bool(given) and not given.get("template") and given.get("stage") != "pt"
-    if job.trainer != "axolotl":
-        has_chats = job.trainer == "trl" and facts.data is not None and facts.data.layout in ("messages", "sharegpt")
-        masks_by_template = str(given.get("assistant_only_loss")).lower() == "true"
-        return (has_chats or masks_by_template) and not given.get("chat_template_path")
-    datasets = given.get("datasets")
-    if not isinstance(datasets, list) or given.get("chat_template_jinja"):
-        return False
-    chats = [each for each in datasets if isinstance(each, dict) and each.get("type") == "chat_template"]
-    choices = [each.get("chat_template") or given.get("chat_template") or _OWN_TEMPLATE for each in chats]
-    return _OWN_TEMPLATE in choices
+    has_chats = facts.data is not None and facts.data.layout in ("messages", "sharegpt")
+    return facts.job.arguments.uses_own_template in ("always", *["for chats"] * has_chats)

@@ -68,7 +68,13 @@ def built_for_cuda(facts: Facts) -> Iterator[Finding | Skip]:
         has_amd_card = build.kind == "rocm" and any(gpu.vendor == "amd" for gpu in facts.machine.gpus or ())
         severity: Severity = "warning" if has_amd_card else "error"
         yield _wanting_other_build(
-            facts, TORCH_WITHOUT_CUDA.finding(severity, message, sources=tuple(facts.matrix.sources["torch_releases"]))
+            facts,
+            TORCH_WITHOUT_CUDA.finding(
+                severity,
+                message,
+                sources=tuple(facts.matrix.sources["torch_releases"]),
+                fails_if="the job is meant for the NVIDIA card",
+            ),
         )
 
 
@@ -162,7 +168,14 @@ def kernels_for_gpu(facts: Facts) -> Iterator[Finding | Skip]:
             fix = "No released torch suits this GPU, driver and Python: upgrade the older of them."
             sources = tuple(facts.matrix.sources["torch_kernels"])
             yield _wanting_other_build(
-                facts, NO_KERNELS_FOR_GPU.finding("error" if is_certain else "warning", message, fix, sources=sources)
+                facts,
+                NO_KERNELS_FOR_GPU.finding(
+                    "error" if is_certain else "warning",
+                    message,
+                    fix,
+                    sources=sources,
+                    fails_if="this build has the released wheel's kernels",
+                ),
             )
             return
 

@@ -31,10 +31,10 @@ def test_flags_beat_the_command(machine, tmp_path):
     assert (job.batch_size, job.strategy, job.device_map) == (1, "ddp", False)
 
 
-def test_a_go_says_what_it_rests_on(run, machine):
+def test_an_unread_script_is_unknown_and_says_what_was_assumed(run, machine):
     status, out, _ = run("check", "--machine", machine, "--", *COMMAND)
     text = " ".join(out.split())
-    assert status == 0 and "This rests on assumed settings: it would not fit with full fine-tuning" in text
+    assert status == 3 and "some settings were assumed, and it would not fit with full fine-tuning" in text
     assert "train.py is not here" in text and "Assumed lora, no quantization" in text
     assert "method" not in preflight.check(machine=machine, command=[*COMMAND, "--use_lora"]).hinges
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from preflight.base.findings import Finding, Skip
-from preflight.cluster.judge import IDS, Answers, judge_cluster
+from preflight.cluster.judge import IDS, RankAnswers, judge_cluster
 from preflight.cluster.record import Card, Checked, Member, Reduced, checked_from_json, checked_to_json
 from preflight.explain.knowledge import load_knowledge
 from preflight.explain.reference import build_reference, find_section
@@ -32,7 +32,7 @@ def members(nodes=2, per_node=2, change=lambda rank, node: {}):
 def judged(ranks, reduced=(), **options):
     everyone = {**{member.rank: DONE for member in ranks}, **dict(reduced)}
     answered = {rank: one for rank, one in everyone.items() if one}
-    return judge_cluster(Answers(len(ranks), 120, ranks, answered), **options)
+    return judge_cluster(RankAnswers(len(ranks), 120, ranks, answered), **options)
 
 
 def found(report):
@@ -158,7 +158,7 @@ def test_an_unfinished_all_reduce_blames_the_right_ranks(reduced, finding, ranks
 
 
 def test_a_rank_that_never_came_is_named():
-    report = judge_cluster(Answers(4, 120, members()[1:]))
+    report = judge_cluster(RankAnswers(4, 120, members()[1:]))
     assert (found(report), report.all_reduce.outcome) == ([("rank-stalled", "error", (0,))], "skipped")
 
 

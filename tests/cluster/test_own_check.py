@@ -36,8 +36,8 @@ def ids(findings):
 
 
 def test_each_rank_is_judged_on_its_own_card(check):
-    idle, busy = (check(QLORA, free=(24000, 2000), rank=rank) for rank in (0, 1))
-    assert (idle.verdict, idle.card.device, busy.card.device) == ("go", 0, 1)
+    idle, busy = (check({**QLORA, "gradient_checkpointing": False}, free=(24000, 2000), rank=rank) for rank in (0, 1))
+    assert (idle.verdict, idle.card.device, busy.card.device) == ("go", 0, 1), idle.gaps
     assert "out-of-memory" in ids(busy.findings)
     assert idle.card.fingerprint != busy.card.fingerprint
 

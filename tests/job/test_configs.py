@@ -5,8 +5,9 @@ import pytest
 
 from preflight.base.errors import InputError
 from preflight.job.configs import read_configs
-from preflight.job.formats.training_arguments import is_training_arguments
+from preflight.job.formats.keys import unknown_keys
 from preflight.job.record import Origin
+from preflight.trainers import trainer_named
 from tests.setups import write_json
 
 TRAIN_ARGS = {"run_name": "输出", "per_device_train_batch_size": 4, "fp16": True, "lora_r": 64, "my_own_key": [1]}
@@ -31,7 +32,7 @@ def values(request):
 
 def test_training_arguments(read):
     request = read(TRAIN_ARGS)
-    assert values(request) == {"batch_size": 4, "mixed_precision": "fp16", "lora_rank": 64}
+    assert values(request) == {"batch_size": 4, "mixed_precision": "fp16", "lora_rank": 64, "method": "lora"}
     assert request.layer["lora_rank"].origin == Origin("file", "0.json", "lora_r")
     assert (request.train_args, request.deepspeed, request.skipped) == (TRAIN_ARGS, {}, ())
 
@@ -41,13 +42,24 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
     path = tmp_path / "参数.json"
     text = json.dumps({**TRAIN_ARGS, "per_device_train_batch_size": "4", "fp16": "true"}, indent=1, ensure_ascii=False)
     path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    assert values(read_configs([str(path)])) == {"batch_size": 4, "mixed_precision": "fp16", "lora_rank": 64}
+    assert values(read_configs([str(path)])) == {
+        "batch_size": 4,
+        "mixed_precision": "fp16",
+        "lora_rank": 64,
+        "method": "lora",
+    }
 
 
 @pytest.mark.parametrize("order", [(TRAIN_ARGS, ZERO_2), (ZERO_2, TRAIN_ARGS)])
 def test_auto_is_left_to_the_training_arguments(read, order):
     request = read(*order)
-    assert values(request) == {"batch_size": 4, "mixed_precision": "fp16", "lora_rank": 64, "strategy": "zero2"}
+    assert values(request) == {
+        "batch_size": 4,
+        "mixed_precision": "fp16",
+        "lora_rank": 64,
+        "method": "lora",
+        "strategy": "zero2",
+    }
     assert (request.train_args, request.deepspeed) == (TRAIN_ARGS, ZERO_2)
 
 
@@ -85,14 +97,14 @@ def test_a_named_deepspeed_file_is_followed(read, tmp_path):
 def test_a_named_deepspeed_file_that_is_missing_is_reported(read):
     request = read({"deepspeed": "elsewhere.json"})
     assert request.layer["strategy"].origin.kind == "assumed"
-    assert "elsewhere.json" in request.skipped[0].reason
+    assert "elsewhere.json" in request.gaps[0].reason
 
 
 @pytest.mark.parametrize("config", [{"block_size": -1}, {"train_mode": "freeze"}, {"use_unsloth": True}])
 def test_a_scripts_own_value_is_reported_and_is_no_error(read, config):
     request = read(config)
-    assert list(request.layer) == ["unmodelled"]
-    assert next(iter(config)) in request.skipped[0].reason
+    assert not request.layer and request.gaps[0].leaves_out
+    assert next(iter(config)) in request.gaps[0].reason
 
 
 @pytest.mark.parametrize(
@@ -120,7 +132,9 @@ def test_the_installed_training_arguments_are_recognized_and_readable(read, tmp_
     assert values(request)["batch_size"] == 3
     assert "strategy" not in request.layer
     assert request.skipped == ()
-    unrecognized = [field.name for field in dataclasses.fields(arguments) if not is_training_arguments({field.name: 1})]
+    unrecognized = unknown_keys(
+        trainer_named("transformers").keys, [field.name for field in dataclasses.fields(arguments)]
+    )
     assert unrecognized == []
 
 

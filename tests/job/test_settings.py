@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from preflight.base.errors import InputError
 from preflight.job.layer import read_flags
-from preflight.job.record import Job
+from preflight.job.record import DERIVED_FIELDS, Job
 from preflight.job.settings import SETTINGS
 
 
@@ -83,8 +83,8 @@ def test_a_mistyped_keyword_gets_a_suggestion():
 
 
 def test_the_table_covers_the_job():
-    fields = set(Job._fields) - {"train_args", "deepspeed", "origins", "strategy", "device_map"}
-    fields -= {"unmodelled", "may_need_more", "fsdp_options"}  # only a config says these
+    fields = set(Job._fields) - {*DERIVED_FIELDS, "strategy", "device_map"}
+    fields -= {"other_method", "fsdp_options"}  # only a config says these
     assert {setting.name for setting in SETTINGS} == fields | {"parallel"}
 
 

@@ -10,9 +10,9 @@ from preflight.machine.record import Machine
 from preflight.memory.loading import load_and_prepare
 from preflight.memory.module_group import whole_model
 from preflight.memory.parameters import parameter_of
-from preflight.memory.resolved_job import resolve_job
+from preflight.memory.resolved_job import resolve_choices
+from preflight.model.architecture.components import all_weights, linear_names
 from preflight.model.architecture.config import read_shape
-from preflight.model.architecture.layout import all_weights, linear_names
 from preflight.model.record import Model
 from tests.model.real import CONFIGS, build, config_of
 
@@ -29,7 +29,7 @@ PREFIXED = ["llama", "qwen3", "gemma2", "phi3", "opt", "gpt2", "gpt_neox", "bloo
 
 def resolved_job_of(case, **settings):
     shape = read_shape(config_of(case))
-    return resolve_job(MACHINE, Model(case, shape=shape), shape, Job(**settings), None)
+    return resolve_choices(MACHINE, Model(case, shape=shape), shape, Job(**settings), None)
 
 
 def predicted(case, **settings):

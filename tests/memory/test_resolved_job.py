@@ -6,15 +6,15 @@ from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.memory.loading import MIB, load_and_prepare
 from preflight.memory.module_group import whole_model
-from preflight.memory.resolved_job import resolve_job
+from preflight.memory.resolved_job import resolve_choices
+from preflight.model.architecture.components import count_params
 from preflight.model.architecture.config import read_shape
-from preflight.model.architecture.layout import count_params
 from preflight.model.sources.catalogue import look_up
 
 
 def resolved_job_of(name, packages, **settings):
     model = look_up(name)
-    return resolve_job(Machine(packages=packages), model, model.shape, Job(**settings), None)
+    return resolve_choices(Machine(packages=packages), model, model.shape, Job(**settings), None)
 
 
 def resident(name, transformers, **settings):
@@ -67,7 +67,7 @@ def test_falcon_is_left_unquantized_by_new_releases():
 
     def bytes_per_weight(transformers):
         machine = Machine(packages={"transformers": transformers})
-        resolved = resolve_job(machine, look_up("gpt2"), shape, Job(quant="4bit"), None)
+        resolved = resolve_choices(machine, look_up("gpt2"), shape, Job(quant="4bit"), None)
         return load_and_prepare(resolved, whole_model(shape), None).weights / count_params(shape)
 
     assert bytes_per_weight("5.4.0") < 0.6

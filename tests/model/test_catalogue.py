@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from preflight.model.architecture.components import count_params
 from preflight.model.architecture.config import checked_shape, read_shape
 from preflight.model.architecture.families import FAMILIES
-from preflight.model.architecture.layout import count_params
 from preflight.model.record import Quantization
 from preflight.model.sources import catalogue
 from preflight.model.sources.names import key_of

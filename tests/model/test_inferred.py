@@ -5,7 +5,7 @@ import os
 import pytest
 
 from preflight.base.errors import InputError
-from preflight.model.architecture.layout import count_params
+from preflight.model.architecture.components import count_params
 from preflight.model.as_json import model_from_json, model_to_json
 from preflight.model.files.safetensors import read_header
 from preflight.model.find import find_model

@@ -2,9 +2,9 @@
 
 import pytest
 
+from preflight.model.architecture.components import count_params, linear_names
 from preflight.model.architecture.config import read_shape
 from preflight.model.architecture.families import FAMILIES
-from preflight.model.architecture.layout import count_params, linear_names
 from tests.model.real import CONFIGS, T5, build, config_of
 
 CUSTOM_CODE = {name for name, family in FAMILIES.items() if family.custom_code}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import preflight
-from preflight.model.architecture.layout import count_params
+from preflight.model.architecture.components import count_params
 from preflight.model.find import find_model
 from preflight.rehearsal.child.plan import STAGES, Plan
 from preflight.rehearsal.files import config_from_shape
@@ -65,7 +65,7 @@ CASES = {
     "4bit": {"quant": "4bit", "kbit_upcast": True},
     "full": {"method": "full", "config": {**LLAMA, "model_type": "gemma2", "num_key_value_heads": 4, "head_dim": 64}},
     "inference": {"method": "inference"},
-    "trl": {"libraries": ["peft", "trl"]},
+    "trl": {"libraries": ["peft", "trl"], "trl_trainer": "SFTTrainer"},
     "custom-code": {"config": CUSTOM},
     "nothing-quantized": {"quant": "4bit", "fault": SKIP_EVERY_LAYER},
     "nothing-trainable": {"fault": FREEZE},

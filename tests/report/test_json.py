@@ -26,7 +26,7 @@ def test_the_public_keys(check):
     content = check(BROKEN, batch_size=4, parallel="device-map").to_dict()
     assert json.loads(json.dumps(content)) == content
     assert (content["schema"], content["verdict"], content["stack"]["status"]) == (1, "no-go", "known-bad")
-    assert content["findings"][0].keys() == {"id", "severity", "message", "fix", "sources", "wants"}
+    assert content["findings"][0].keys() == {"id", "severity", "message", "fix", "sources", "wants", "fails_if"}
     assert content["memory"]["peak_allocated_mib"] > content["memory"]["available_mib"] == 11000
     assert (content["job"]["batch_size"], content["job"]["parallel"]) == (4, "device-map")
     assert content["job_origins"]["batch_size"] == {"kind": "flag", "where": "", "key": "--batch-size"}

@@ -51,14 +51,18 @@ def test_a_whole_comment_is_read_back(encoding, report_of, tmp_path):
     ("name", "flags"),
     [
         ("axolotl", {"batch_size": 1, "seq_len": 512, "ignore": "missing-library"}),
-        ("script", {"quant": "4bit", "batch_size": 1, "lora_targets": "q_proj", "ignore": "argument-removed"}),
+        (
+            "script",
+            {"quant": "4bit", "batch_size": 1, "seq_len": 512, "lora_targets": "q_proj", "ignore": "argument-removed"},
+        ),
         ("own-matrix", {"ignore": "our-peft-is-patched"}),
         ("strict", {"quant": "4bit"}),
     ],
 )
 def test_a_maintainer_can_try_a_fix(name, flags, report_of, again):
     first = report_of(name)
-    assert (first.verdict, again(first.to_dict(), **flags).verdict) == ("no-go", "go")
+    fixed = again(first.to_dict(), **flags)
+    assert (first.verdict, fixed.verdict, fixed.reasons) == ("no-go", "go", ())
 
 
 REHEARSALS = {
@@ -89,7 +93,9 @@ def test_a_hooked_runs_findings_crash_and_peak_come_back(tmp_path, again):
     report = judged(tmp_path, WORKING, flags, None, live=live)
     log = f"""Traceback (most recent call last):\n  File "/home/bob/a.py", line 1\nRuntimeError: {CRASH}"""
     crash = explanation_to_json(explain_log(log, load_knowledge(())))
-    report.outcome = {"crash": crash, "measured": {"peak_allocated_mib": 2048, "predicted_peak_allocated_mib": None}}
+    report = report.with_outcome(
+        {"crash": crash, "measured": {"peak_allocated_mib": 2048, "predicted_peak_allocated_mib": None}}
+    )
     first = report.to_dict()
     assert faults_in(first) == [] and "not-quantized" in [finding["id"] for finding in first["findings"]]
     assert again(first).to_dict() == first

@@ -3,7 +3,9 @@ import re
 import click
 import pytest
 
+import preflight
 from preflight.base.findings import Finding
+from preflight.base.verdict import Reason
 from preflight.report.problems import finding_lines
 from preflight.report.terminal import report_text
 from preflight.report.text import Console
@@ -100,8 +102,10 @@ def test_wide_characters_take_two_cells():
 
 def test_users_text_cannot_steer_the_terminal(check):
     report = check()
-    report.model = report.model._replace(name="evil\x1b[2J\r\u202e")
-    report.findings = (Finding("some-id", "warning", "a\x1b]0;title\x07", "pip install \x9b1m"),)
+    model = report.model._replace(name="evil\x1b[2J\r\u202e")
+    findings = (Finding("some-id", "warning", "a\x1b]0;title\x07", "pip install \x9b1m"),)
+    reasons = (Reason("unknown-key", "b\x1b[2J", "c\x9b1m"),)
+    report = preflight.Report(**{**vars(report), "model": model, "findings": findings, "reasons": reasons})
     text = report_text(report, Console(verbose=True))
     assert text.replace("\n", "").isprintable()
     assert r"evil\x1b[2J" in text

@@ -1,6 +1,12 @@
 """Healthy facts, which each test breaks in one way."""
 
+from preflight.base.gaps import Gap
+from preflight.check.assess import Assessment, Inputs
+from preflight.check.conclude import conclude
+from preflight.job.formats.arguments import read_training_arguments
+from preflight.job.layer import Request
 from preflight.job.record import Job, Origin
+from preflight.job.saved import CheckOptions
 from preflight.machine.record import Gpu, Machine, TorchBuild
 from preflight.matrix.load import load_matrix
 from preflight.memory.record import Estimate
@@ -70,11 +76,19 @@ def machine(packages=None, gpu=A100, **fields):
 
 def job(**given):
     """What is given counts as a flag, and the rest as assumed."""
-    return Job(**given, origins={name: Origin("flag") for name in given})
+    made = Job(**given, origins={name: Origin("flag") for name in given})
+    arguments = made.trainer_spec.adjust_arguments(made.train_args, read_training_arguments(made.train_args))
+    return made._replace(arguments=arguments)
 
 
 def facts(on=None, model=LLAMA, estimate=FITS, **given):
     return Facts(on or machine(), model, job(**given), estimate if model else None, load_matrix())
+
+
+def report_on(facts, ignore=()):
+    inputs = Inputs(Request({}), facts.machine, facts.model, facts.matrix, CheckOptions(ignore=ignore))
+    estimate_is_missing = facts.model and not facts.estimate and Gap("memory", "there is no estimate")
+    return conclude(Assessment(inputs, facts, judge(facts, ignore), estimate_is_missing or None))
 
 
 def found(*args, **kwargs):

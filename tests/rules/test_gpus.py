@@ -1,8 +1,7 @@
 import pytest
 
 from preflight.machine.record import Gpu
-from preflight.rules.judge import judge
-from tests.rules.builders import A100, FITS, RTX_4090, facts, found, machine, severities, skipped
+from tests.rules.builders import A100, FITS, RTX_4090, facts, found, machine, report_on, severities, skipped
 
 
 @pytest.mark.parametrize(
@@ -31,11 +30,11 @@ def test_no_gpu_is_no_error_even_with_a_cpu_torch():
 
 @pytest.mark.parametrize("gpu", [Gpu("Radeon RX 7900", vendor="amd"), Gpu("Apple M3", vendor="apple")])
 def test_other_vendors_are_named_and_skipped(gpu):
-    judgement = judge(facts(machine({"torch": "2.11.0+rocm6.2"}, gpu=gpu, driver=None)))
-    (finding,) = judgement.findings
+    report = report_on(facts(machine({"torch": "2.11.0+rocm6.2"}, gpu=gpu, driver=None)))
+    (finding,) = report.findings
     assert gpu.name in finding.message
-    assert judgement.verdict == "unknown"
-    assert "unsupported-gpu" in [skip.id for skip in judgement.skipped]
+    assert report.verdict == "unknown"
+    assert "unsupported-gpu" in [skip.id for skip in report.skipped]
 
 
 @pytest.mark.parametrize(

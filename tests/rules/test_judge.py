@@ -8,7 +8,7 @@ from preflight.model.record import Model
 from preflight.rules.index import all_rules
 from preflight.rules.judge import finding_ids, judge
 from preflight.rules.registry import RULES
-from tests.rules.builders import CHATGLM2, FITS, OF_2023, facts, machine
+from tests.rules.builders import CHATGLM2, FITS, OF_2023, facts, machine, report_on
 from tools import write_rule_docs
 
 TOO_BIG = FITS._replace(load_peak_mib=11937, peak_allocated_mib=26419, required_mib=27648, fit="no", load_fit="no")
@@ -16,19 +16,19 @@ UNQUANTIZED = facts(machine({**OF_2023, "transformers": "4.31.0"}), CHATGLM2, TO
 
 
 def test_a_known_good_stack_is_go_with_nothing_to_say():
-    judgement = judge(facts(quant="4bit"))
-    assert (judgement.verdict, judgement.findings, judgement.stack.status) == ("go", (), "known-good")
-    assert {"driver-too-old", "bitsandbytes-no-binary", "known-bad"} <= {passed.id for passed in judgement.passed}
+    report = report_on(facts(quant="4bit"))
+    assert (report.verdict, report.findings, report.stack.status) == ("go", (), "known-good")
+    assert {"driver-too-old", "bitsandbytes-no-binary", "known-bad"} <= {passed.id for passed in report.passed}
 
 
 def test_an_untested_stack_is_still_go():
-    judgement = judge(facts(machine({"transformers": "4.56.2"})))
-    assert (judgement.verdict, judgement.stack.status) == ("go", "untested")
-    assert judgement.stack.nearest_known_good["transformers"] == "4.57.6"
+    report = report_on(facts(machine({"transformers": "4.56.2"})))
+    assert (report.verdict, report.stack.status) == ("go", "untested")
+    assert report.stack.nearest_known_good["transformers"] == "4.57.6"
 
 
 def test_the_environment_alone_needs_no_estimate():
-    assert judge(facts(model=None)).verdict == "go"
+    assert report_on(facts(model=None)).verdict == "go"
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_the_environment_alone_needs_no_estimate():
     ],
 )
 def test_what_could_not_be_judged_is_unknown(unjudged):
-    assert judge(unjudged).verdict == "unknown"
+    assert report_on(unjudged).verdict == "unknown"
 
 
 def test_skips_from_gathering_are_kept_and_no_skip_is_a_pass():
@@ -56,17 +56,17 @@ def test_skips_from_gathering_are_kept_and_no_skip_is_a_pass():
 
 
 def test_an_entry_that_explains_memory_is_the_one_error_and_gives_the_figures():
-    judgement = judge(UNQUANTIZED)
-    (finding,) = judgement.findings
-    assert (finding.id, judgement.verdict, judgement.stack.status) == ("quantization-skipped", "no-go", "known-bad")
+    report = report_on(UNQUANTIZED)
+    (finding,) = report.findings
+    assert (finding.id, report.verdict, report.stack.status) == ("quantization-skipped", "no-go", "known-bad")
     assert "11.7 GiB to load and 27.0 GiB in all; 11.0 GiB is free" in finding.message
-    assert judgement.stack.nearest_known_good["transformers"] == "4.30.2"
+    assert report.stack.nearest_known_good["transformers"] == "4.30.2"
 
 
 def test_ignoring_a_finding_sets_it_aside_and_leaves_the_stack_known_bad():
-    judgement = judge(UNQUANTIZED._replace(estimate=FITS), ignore=["quantization-skipped"])
-    assert (judgement.verdict, judgement.findings, judgement.stack.status) == ("go", (), "known-bad")
-    assert [finding.id for finding in judgement.ignored] == ["quantization-skipped"]
+    report = report_on(UNQUANTIZED._replace(estimate=FITS), ignore=["quantization-skipped"])
+    assert (report.verdict, report.findings, report.stack.status) == ("go", (), "known-bad")
+    assert [finding.id for finding in report.ignored] == ["quantization-skipped"]
 
 
 def test_ignoring_a_cause_lets_the_rules_behind_it_run():

@@ -7,7 +7,6 @@ import pytest
 
 from preflight.matrix.load import load_matrix
 from preflight.model.record import Quantization
-from preflight.rules.judge import judge
 from tests.matrix.entry_cases import ENTRY_CASES
 from tests.rules.builders import (
     A100,
@@ -28,6 +27,7 @@ from tests.rules.builders import (
     facts,
     found,
     machine,
+    report_on,
     severities,
     skipped,
 )
@@ -309,7 +309,7 @@ def test_one_cause_gives_one_finding():
 def test_an_unknown_fact_is_a_skip_that_names_it():
     on = machine({"torch": "2.7.0+cu126", "bitsandbytes": "0.45.5", "huggingface-hub": "0.36.2"}, glibc=None)
     assert skipped(on, quant="4bit")["known-bad"].endswith("without knowing: glibc")
-    assert judge(facts(on, quant="4bit")).verdict == "go"
+    assert report_on(facts(on, quant="4bit")).verdict == "go"
 
 
 def test_a_torch_fix_keeps_the_cuda_build():

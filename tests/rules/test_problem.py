@@ -21,7 +21,7 @@ def test_more_exact_words_replace_them():
 
 
 def test_wanted_versions_leave_the_fix_to_the_judge():
-    assert PROBLEM.finding("error", wants=("peft",))[3:] == ("", ("a source",), ("peft",))
+    assert PROBLEM.finding("error", wants=("peft",))[3:6] == ("", ("a source",), ("peft",))
 
 
 def test_the_docs_give_each_cause_once():

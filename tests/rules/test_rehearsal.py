@@ -4,9 +4,12 @@ import pytest
 
 import preflight
 from preflight.base.errors import InputError
+from preflight.check.assess import Inputs, assess
+from preflight.check.conclude import conclude
 from preflight.check.gather import Where, gather
-from preflight.check.run import assess
 from preflight.explain import causes_of
+from preflight.job.saved import CheckOptions
+from preflight.matrix.load import load_matrix
 from preflight.rehearsal.record import Failure, Frame, Measured, Rehearsal, Size, Stage
 from tests.setups import BROKEN, WORKING, write_json
 
@@ -19,9 +22,11 @@ UNQUANTIZED = Failure("load", "nothing-quantized", "", "none of the 9 linear lay
 UNMODELLED = {"model_type": "mamba", "num_hidden_layers": 24}
 
 
-def judged(tmp_path, machine, flags, rehearsal, **options):
+def judged(tmp_path, machine, flags, rehearsal, live=None, **options):
     gathered = gather(flags, (), Where(machine_file=write_json(tmp_path / "machine.json", machine)))
-    return assess(gathered.request, gathered.machine, gathered.model, rehearse=lambda setup: rehearsal, **options)
+    return conclude(
+        assess(Inputs(*gathered[:3], load_matrix(), CheckOptions(**options), live=live, rehearsal=rehearsal))
+    )
 
 
 def failed(failure):
@@ -74,7 +79,7 @@ def test_a_rehearsal_that_gave_up_is_a_skip(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("mib", "verdict", "answer"), [(5000, "go", "yes"), (10200, "go", "tight"), (14000, "no-go", "no")]
+    ("mib", "verdict", "answer"), [(5000, "go", "yes"), (10200, "unknown", "tight"), (14000, "no-go", "no")]
 )
 def test_the_rehearsal_answers_for_an_architecture_that_is_not_modelled(tmp_path, mib, verdict, answer):
     flags = {"model": write_json(tmp_path / "config.json", UNMODELLED), "batch_size": 2, "lora_targets": "in_proj"}

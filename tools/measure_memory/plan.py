@@ -36,7 +36,12 @@ def _plan(line: Mapping[str, Any], models: Path) -> Plan:
         text_config.update({key: layers for key in _LAYER_COUNTS if key in text_config})
         if "layer_types" in text_config:
             del text_config["layer_types"][layers:]
-    job = job_from_json(line["job"])
-    plain: dict[str, Any] = {name: dict(value) for name, value in job._asdict().items() if isinstance(value, Mapping)}
-    job = job._replace(**plain)  # a read-only mapping can't be pickled
+    job = _picklable(job_from_json(line["job"]))
     return Plan(line["id"], line["round"], folder, config, job, line.get("cap_mib"), line.get("prequantized", False))
+
+
+def _picklable(value: Any) -> Any:
+    """Return the value with a dict in place of each read-only mapping, which can't be pickled."""
+    if hasattr(value, "_fields"):
+        return type(value)(*map(_picklable, value))
+    return dict(value) if isinstance(value, Mapping) else value

@@ -29,6 +29,7 @@ _SHORTEST_TOKEN = 20
 _BEARER = r"\b(Bearer|Authorization['\"]?: ['\"]?(?:Basic|[Tt]oken)) +[\w.~+/=-]{8,}"
 # `--name value`, `name=value` or `name: value`, up to the value.
 _NAMED = r"""(?<![\w./-])(?:(--[\w-]+) +(?!-)|([\w.-]+)=(?!=)|([\w-]+)(["']?): +)"""
+_QUOTED = r"""(?<![\w-])([\w-]+)(?=['"]?[=:, ]+['"]?([^\s'",]{8,}))"""
 _VALUE = r""""[^"\n]*"|'[^'\n]*'|[^\s`'"]*[^\s`'",.;)]"""
 _PLACEHOLDER = r"\W*(?:<\w+>|(?:hf_)?\.\.\.|hf_|true|false|none|null)?\W*"
 
@@ -80,6 +81,18 @@ def without_secrets(text: str, *, keeps_sites: bool = False) -> str:
     if "@" in text:
         text = re.sub(_LOGIN, f"{USER}@{HOST}", text)
     return re.sub(_SHARE, rf"\1{HOST}", text) if "\\\\" in text else text
+
+
+def without_quoted_secrets(text: str) -> str:
+    """Hide a long word after a secret's name in a log, which may quote it from a list of arguments or in a sentence."""
+    pieces, end = [], 0
+    for named in re.finditer(_QUOTED, text):
+        name = named[1].lower()
+        is_prose = name.isalpha() and name not in ("password", "secret", "apikey")
+        if named.start() >= end and (name == "bearer" or (is_secret_name(named[1]) and not is_prose)):
+            pieces += [text[end : named.start(2)], HIDDEN]
+            end = named.end(2)
+    return "".join(pieces) + text[end:]
 
 
 def _snake_case(name: str) -> str:

@@ -3,29 +3,30 @@
 from __future__ import annotations
 
 import os
-from typing import Mapping, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.gaps import Gap, unread
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
 from preflight.job.command.launch import Launch
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import read_arguments
-from preflight.job.command.overrides import FROM_COMMAND, with_overrides
 from preflight.job.command.processes import read_launcher
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.train_args import without_secrets
 from preflight.job.configs import read_arguments as read_keys
 from preflight.job.configs import read_config, under_launcher
-from preflight.job.formats.documents import read_document
+from preflight.job.formats.keys import unknown_keys
 from preflight.job.layer import Decision, Request
-from preflight.job.record import COMMAND, Origin
+from preflight.job.record import COMMAND, FROM_COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN
 from preflight.machine.record import Machine
 from preflight.machine.visible import VARIABLE, visible_gpus
 from preflight.model.sources import catalogue
 from preflight.model.sources.names import is_hub_id
+from preflight.trainers import trainer_named
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 
@@ -62,8 +63,8 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
             request.layer[name] = _in_its_folder(name, request.layer[name], launch)
     request = _without_absent_data(request)
     if "srun" in launch.prefixes:
-        skip = Skip("command", "srun may start the job on other machines than the one judged")
-        request = request._replace(skipped=(*request.skipped, skip))
+        request = request.with_notes(Skip("command", "srun may start the job on other machines than the one judged"))
+    request = request.with_notes(*_unknown_words(launch)).with_deepspeed_from(configs)
     request = _by_models_name(request) if is_elsewhere else request
     request = request._replace(train_args=without_secrets(request.train_args))
     return CommandJob(request, machine, {**os.environ, **variables}, own_quantization)
@@ -101,21 +102,36 @@ def _ranks(launch: Launch, launcher: Request, machine: Machine) -> dict[str, str
 
 
 def _trainers_request(launch: Launch) -> Request:
-    trainer = launch.trainer.replace("-", " ").partition(" ")[0]
+    trainer = launch.trainer
     arguments = read_arguments(launch.words)
     overrides = {key: value for key, value in arguments.values.items() if value is not UNKNOWN}
     words = (overrides.pop("config", ""), *launch.words[:1], *arguments.positional)
     typed = next((str(word) for word in words if str(word).lower().endswith(CONFIG_SUFFIXES) and "=" not in word), None)
     if typed is None and not overrides:
-        raise InputError(f"{launch.trainer} needs a config file or arguments")
+        raise InputError(f"{launch.command} needs a config file or arguments")
     path = typed and launch.path(typed.replace(UNKNOWN_TEXT, "."))
-    in_file, config = (read_config(path, trainer), read_document(path)) if path else (Request({}), {})
-    request = with_overrides(in_file, config, overrides, lambda keys: read_keys(keys, FROM_COMMAND, trainer))
-    origin = Origin("command", COMMAND, launch.trainer)
+    request = read_config(path, trainer, overrides) if path else read_keys(overrides, FROM_COMMAND, trainer)
+    origin = Origin("command", COMMAND, launch.command)
     request.layer["trainer"] = Decision(trainer, origin)
-    if trainer == "trl":
-        request.layer["objective"] = Decision(launch.trainer.partition(" ")[2], origin)
+    if task := trainer_named(trainer).commands[launch.command]:
+        request.layer["objective"] = Decision(task, origin)
     return request
+
+
+def _unknown_words(launch: Launch) -> Iterator[Gap]:
+    """Yield a gap where the shell works out a word that may change the job. A script's reader follows its own."""
+    arguments = read_arguments(launch.words)
+    table = trainer_named(launch.trainer).keys if launch.trainer else ()
+    decisive = {row.name for row in table if row.read and row.setting not in ("output_dir", "model")}
+    names = [name for name, value in arguments.values.items() if value is UNKNOWN and table]
+    unknown = [f"--{name}" for name in names if name in decisive or unknown_keys(table, [name])]
+    # A word that is unknown from its start may be any number of options.
+    is_open = UNKNOWN_TEXT in arguments.positional or any(
+        UNKNOWN_TEXT in texts[1:] for texts in arguments.texts.values()
+    )
+    if unknown or is_open:
+        reason = f"only the shell knows {', '.join(unknown[:4]) if unknown else 'some of the arguments'} in the command"
+        yield unread("command", reason, "Export its variables first, or write their values in the command.")
 
 
 def _with_processes(request: Request, launcher: Request, launch: Launch, configs: Request) -> Request:

@@ -11,9 +11,10 @@ from preflight.base.errors import InputError
 from preflight.base.files import read_small_file
 from preflight.job.command.options import leading_options
 from preflight.job.command.shell import ASSIGNMENT, LENGTH_LIMIT, UNKNOWN, commands_in
+from preflight.trainers import all_trainers
 
 PYTHON = re.compile(r"python(?:3(?:\.\d+)?)?|py")
-SUPPORTED = "python, torchrun, deepspeed, accelerate launch, llamafactory-cli train, axolotl train, trl sft or trl dpo"
+
 
 # Programs that start the rest of the line, with their options that take a value.
 _PREFIXES = {
@@ -63,7 +64,6 @@ _LAUNCHERS = {
         *("dynamo_use_fullgraph", "dynamo_use_dynamic", "dynamo_use_regional_compilation"),
     ),
 }
-_TRAINERS = ("llamafactory-cli train", "axolotl train", "trl sft", "trl dpo")
 _OTHER_SPELLINGS = {
     "torch.distributed.run": "torchrun",
     "torch.distributed.launch": "torchrun",
@@ -71,11 +71,6 @@ _OTHER_SPELLINGS = {
     "ds": "deepspeed",
     "accelerate.commands.launch": "accelerate launch",
     "accelerate-launch": "accelerate launch",
-    "llamafactory.cli": "llamafactory-cli",
-    "lmf": "llamafactory-cli",
-    "axolotl.cli.train": "axolotl train",
-    "trl.scripts.sft": "trl sft",
-    "trl.scripts.dpo": "trl dpo",
 }
 _SHELLS = ("bash", "sh", "zsh")
 _MOST_NESTED = 16
@@ -89,10 +84,15 @@ class Launch(NamedTuple):
     program: str = ""  # as typed; it belongs to the interpreter that will run the job
     launcher: str = ""
     options: Mapping[str, str] = MappingProxyType({})  # the launcher's
-    trainer: str = ""  # one of _TRAINERS, or else there is a script
+    command: str = ""  # a trainer's own, such as "trl sft"; or else there is a script
     script: str = ""
     is_module: bool = False
     words: tuple[str, ...] = ()  # the trainer's or the script's arguments
+
+    @property
+    def trainer(self) -> str:
+        """Return the name of the trainer whose own command this is, or nothing."""
+        return _trainer_by_command()[self.command] if self.command else ""
 
     @property
     def runner(self) -> str:
@@ -107,6 +107,22 @@ class Launch(NamedTuple):
 
 class NotTrainingError(InputError):
     """The command starts some other program."""
+
+
+def _trainer_by_command() -> dict[str, str]:
+    return {command: name for name, spec in all_trainers() for command in spec.commands}
+
+
+def _other_spellings() -> dict[str, str]:
+    return {
+        **_OTHER_SPELLINGS,
+        **{word: usual for _, spec in all_trainers() for word, usual in spec.other_spellings.items()},
+    }
+
+
+def _supported() -> str:
+    *others, last = ("python", *_LAUNCHERS, *_trainer_by_command())
+    return f"{', '.join(others)} or {last}"
 
 
 def parse_command(command: str | Sequence[str]) -> Launch:
@@ -127,7 +143,7 @@ def _from_text(text: str, arguments: Sequence[str], launch: Launch, depth: int) 
         except NotTrainingError as refusal:
             refusals.append(refusal)
     if not launches:
-        raise refusals[0] if len(refusals) == 1 else NotTrainingError(f"found no training command: give {SUPPORTED}")
+        raise refusals[0] if len(refusals) == 1 else NotTrainingError(f"found no training command: give {_supported()}")
     launched = [found for found in launches if found.launcher or found.trainer] or launches
     if any(found != launched[0] for found in launched):
         raise InputError(f"found {len(launched)} commands that may train; give only the one to check")
@@ -145,7 +161,7 @@ def _from_words(words: list[str], launch: Launch, depth: int) -> Launch:
             break
         variables[match[1]] = match[2]
     if not words:
-        raise NotTrainingError(f"the training command names no program: give {SUPPORTED}")
+        raise NotTrainingError(f"the training command names no program: give {_supported()}")
     launch = launch._replace(variables=variables)
     name, rest = _program(program_name(words[0]), words[1:])
     if name in _PREFIXES:
@@ -172,8 +188,8 @@ def _split_off_module(word: str) -> str:
 
 def _program(name: str, rest: list[str]) -> tuple[str, list[str]]:
     """With its subcommand, if it is one that has any."""
-    name = _OTHER_SPELLINGS.get(name, name)
-    has_subcommands = any(known.startswith(f"{name} ") for known in (*_PREFIXES, *_LAUNCHERS, *_TRAINERS))
+    name = _other_spellings().get(name, name)
+    has_subcommands = any(known.startswith(f"{name} ") for known in (*_PREFIXES, *_LAUNCHERS, *_trainer_by_command()))
     return (f"{name} {rest[0]}", rest[1:]) if has_subcommands and rest else (name, rest)
 
 
@@ -202,21 +218,26 @@ def _from_shell(words: list[str], launch: Launch, depth: int) -> Launch:
 
 
 def _by_name(name: str, rest: list[str], launch: Launch) -> Launch:
-    if name in _TRAINERS:
-        return launch._replace(trainer=name, words=tuple(rest))
+    if name in _trainer_by_command():
+        return launch._replace(command=name, words=tuple(rest))
     if name not in _LAUNCHERS or launch.launcher:
-        advice = f"give {SUPPORTED}" if rest or " " in name else "for a model, use --model"
+        advice = f"give {_supported()}" if rest or " " in name else "for a model, use --model"
         raise NotTrainingError(f"can't read a command that starts with {name!r:.60}: {advice}")
     options, rest = leading_options(rest, switches=_LAUNCHERS[name])
     launch = launch._replace(launcher=name, options=options)
-    if rest and ("no_python" in options or os.path.basename(rest[0]) == "llamafactory-cli"):
+    is_module = "m" in options or "module" in options
+    if (
+        rest
+        and ("no_python" in options or _program(os.path.basename(rest[0]), rest[1:])[0] in _trainer_by_command())
+        and not is_module
+    ):
         return _from_words(rest, launch, _MOST_NESTED - 1)
-    return _target(rest, launch, "m" in options or "module" in options)
+    return _target(rest, launch, is_module)
 
 
 def _target(words: list[str], launch: Launch, is_module: bool) -> Launch:
     if not words or (is_module and words[0] in ("pip", "venv")):
         raise NotTrainingError("the training command names no script")
-    if is_module and (words[0] in _OTHER_SPELLINGS or words[0] in _LAUNCHERS):
+    if is_module and (words[0] in _other_spellings() or words[0] in _LAUNCHERS):
         return _by_name(*_program(words[0], words[1:]), launch)
     return launch._replace(script=words[0], is_module=is_module, words=tuple(words[1:]))

@@ -3,29 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Mapping
+from typing import Any, Iterable, Mapping
 
 from preflight.base.errors import InputError
 from preflight.job.configs import read_arguments
 from preflight.job.layer import Request
 from preflight.job.record import Origin
+from preflight.trainers.transformers import KEY_BY_USUAL_NAME
 
-# The config key that each stands for.
-_USUAL_NAMES = {
-    "model_name_or_path": "base_model model_id model_name model_path model_dir pretrained_model_name_or_path",
-    "per_device_train_batch_size": "train_batch_size per_gpu_train_batch_size",
-    "gradient_accumulation_steps": "grad_accum_steps accumulation_steps",
-    "gradient_checkpointing": "use_gradient_checkpointing grad_checkpointing",
-    "max_seq_length": "seq_length sequence_length max_seq_len max_len max_sequence_length",
-    "max_source_length": "source_max_len max_src_len",
-    "max_target_length": "target_max_len max_tgt_len",
-    "lora_r": "lora_dim",
-    "load_in_4bit": "use_4bit q_lora use_qlora qlora",
-    "load_in_8bit": "use_8bit",
-    "quantization_bit": "bits",
-    "train_file": "train_data train_path data_file train_dataset",
-}
-_KEY_BY_NAME = {name: key for key, names in _USUAL_NAMES.items() for name in names.split()}
 # To a script, these may mean anything.
 _NO_SETTINGS = ("gpus", "parallel", "trainer", "loss", "objective", "offload")
 # These may be a total, or meant for something else, so they count only where the script itself tells nothing.
@@ -36,10 +21,13 @@ _OTHER_CONFIGS = re.compile(r"model_config|generation|tokenizer|data|fsdp|accele
 CONFIG_SUFFIXES = (".json", ".yaml", ".yml")
 
 
-def read_by_name(arguments: Mapping[str, Any], source: Origin, trainer: str | None) -> Request:
+def read_by_name(
+    arguments: Mapping[str, Any], source: Origin, trainer: str | None, taken: Iterable[str] = ()
+) -> Request:
+    """Return what the arguments say. One that no table has is a gap, unless the script is seen to have `taken` it."""
     keys = {name: value for name, value in arguments.items() if name not in _NO_SETTINGS}
     name_by_key = {}
-    for name, key in _KEY_BY_NAME.items():
+    for name, key in KEY_BY_USUAL_NAME.items():
         if arguments.get(name) not in (None, "") and arguments.get(key) in (None, "") and key not in name_by_key:
             keys[key], name_by_key[key] = arguments[name], name
     for name in _FLASH_SWITCHES:
@@ -47,7 +35,7 @@ def read_by_name(arguments: Mapping[str, Any], source: Origin, trainer: str | No
             keys["attn_implementation"], name_by_key["attn_implementation"] = "flash_attention_2", name
     if keys.get("quantization_bit") in (0, 16, 32):
         keys["quantization_bit"] = "none"
-    request = read_arguments(keys, source, trainer)
+    request = read_arguments(keys, source, trainer, taken=(*taken, *KEY_BY_USUAL_NAME, *_FLASH_SWITCHES))
     for setting, said in request.layer.items():
         name = name_by_key.get(argument_in(said.origin), "")
         if name:
@@ -62,7 +50,7 @@ def read_defaults(defaults: Mapping[str, Any], script_name: str, trainer: str | 
         layer = read_by_name(known, Origin("script", script_name, "--"), trainer).layer
     except InputError:
         return Request({})
-    return Request({name: said for name, said in layer.items() if name not in ("unmodelled", "may_need_more")})
+    return Request(layer)
 
 
 def argument_in(origin: Origin) -> str:

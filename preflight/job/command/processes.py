@@ -5,30 +5,23 @@ from __future__ import annotations
 import os
 from typing import Any, Mapping, NamedTuple
 
-from preflight.base.findings import Skip
+from preflight.base.gaps import not_modelled
 from preflight.job.command.launch import Launch
 from preflight.job.command.options import read_arguments
-from preflight.job.command.overrides import FROM_COMMAND, with_overrides
 from preflight.job.command.shell import UNKNOWN
-from preflight.job.configs import read_config
-from preflight.job.formats.accelerate import read_accelerate
+from preflight.job.configs import read_launcher_config
+from preflight.job.formats.accelerate import DEEPSPEED_FILE
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.reading import Reading
 from preflight.job.layer import Decision, Request, read_setting
-from preflight.job.record import COMMAND, Origin
+from preflight.job.record import COMMAND, FROM_COMMAND, Origin
 from preflight.job.settings import SETTING_BY_KEY
 from preflight.machine.visible import VARIABLE
+from preflight.trainers import trainer_named
 
 _KINDS = {"multi_gpu": "multi_gpu", "use_deepspeed": "deepspeed", "use_fsdp": "fsdp", "use_megatron_lm": "megatron_lm"}
 _ACCELERATE_KEYS = ("num_processes", "num_machines", "mixed_precision")
 _DEEPSPEED_KEYS = ("zero_stage", "offload_optimizer_device", "offload_param_device", "deepspeed_config_file")
-# The configs that come with TRL, as `accelerate launch` flags.
-_TRL_PRESETS = {
-    "single_gpu": {"num_processes": "1"},
-    "multi_gpu": {"multi_gpu": "", "num_processes": "8"},
-    **{f"zero{n}": {"use_deepspeed": "", "zero_stage": str(n), "num_processes": "8"} for n in (1, 2, 3)},
-    **{f"fsdp{n}": {"use_fsdp": "", "fsdp_version": str(n), "num_processes": "8"} for n in (1, 2)},
-}
 
 
 class Processes(NamedTuple):
@@ -44,19 +37,20 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
         return _deepspeed(launch.options)
     if launch.launcher:
         return _accelerate(launch, launch.options, cards)
-    if launch.trainer == "llamafactory-cli train":
+    if not launch.trainer:
+        return Processes(Request({}), {})
+    trainer = trainer_named(launch.trainer)
+    if trainer.launcher == "torchrun":
         counts = {name.lower(): value for name, value in launch.variables.items()}
         is_spread = cards > 1 or "nproc_per_node" in counts or "force_torchrun" in counts
         return _torchrun({"nproc_per_node": "gpu", **counts}) if is_spread else Processes(Request({}), {})
-    if not launch.trainer:
-        return Processes(Request({}), {})
-    # axolotl and TRL hand what they don't know to a launcher.
+    # Its command hands the options that it doesn't know to the launcher.
     options = {name: " ".join(texts) for name, texts in read_arguments(launch.words).texts.items()}
     if "nproc_per_node" in options:
         return _torchrun(options)
     named = options.get("accelerate_config")
     if named:
-        options = {**_TRL_PRESETS.get(named, {"config_file": named}), **options}
+        options = {**trainer.launcher_presets.get(named, {"config_file": named}), **options}
     return _accelerate(launch, options, cards)
 
 
@@ -74,9 +68,8 @@ def _with_nodes(request: Request, nodes: str, variables: Mapping[str, str | None
         return Processes(request, variables)
     if "gpus" in request.layer:
         variables = {**variables, "WORLD_SIZE": str(int(least) * request.layer["gpus"].value)}
-    skip = Skip("command", f"the job runs on {least} machines, and its memory was judged as if on this one alone")
-    request.layer["unmodelled"] = Decision(("the other machines' share of the model",), FROM_COMMAND)
-    return Processes(request._replace(skipped=(skip,)), variables)
+    gap = not_modelled("the other machines' share of the model", f"the job runs on {least} machines", only_saves=True)
+    return Processes(request.with_notes(gap), variables)
 
 
 def _torchrun(options: Mapping[str, str]) -> Processes:
@@ -106,20 +99,21 @@ def _accelerate(launch: Launch, options: Mapping[str, str], cards: int) -> Proce
     flags: dict[str, Any] = {key: options[key] for key in options if key in _ACCELERATE_KEYS or key.startswith("fsdp_")}
     for flag in filter(options.__contains__, _KINDS):
         flags["distributed_type"] = _KINDS[flag]
-    section = {key: options[key] for key in _DEEPSPEED_KEYS if key in options}
-    if section and "deepspeed" in str({**config, **flags}.get("distributed_type")).lower():
-        in_file = config.get("deepspeed_config")
-        flags["deepspeed_config"] = {**(in_file if isinstance(in_file, dict) else {}), **section}
+    if "deepspeed" in str({**config, **flags}.get("distributed_type")).lower():
+        flags.update({f"deepspeed_config.{key}": options[key] for key in _DEEPSPEED_KEYS if key in options})
     cards_picked = str(options.get("gpu_ids") or config.get("gpu_ids", "all"))
     if not path:
         is_single = options.get("num_processes", str(cards)) in ("0", "1")
         flags.setdefault("distributed_type", "no" if is_single else "multi_gpu")
 
-    in_file = read_config(path) if path else Request({})
-    request = with_overrides(in_file, config, flags, lambda keys: read_accelerate(Reading(keys, FROM_COMMAND)))
-    if "deepspeed_config_file" in section and "deepspeed_config" in flags:
-        request = request.overridden_by(read_config(launch.path(section["deepspeed_config_file"])))
-    request = request._replace(skipped=tuple(skip for skip in request.skipped if not skip.reason.startswith("gpu_ids")))
+    if "deepspeed_config_file" in options and DEEPSPEED_FILE in flags:
+        flags[DEEPSPEED_FILE] = launch.path(options["deepspeed_config_file"])
+    # The cards that it picks become a variable.
+    source = Origin("file", os.path.basename(path)) if path else FROM_COMMAND
+    own, named = read_launcher_config(
+        Reading(config, source, {**flags, "gpu_ids": "all"}), os.path.dirname(path or "") or os.curdir
+    )
+    request = named.overridden_by(own)
     return Processes(request, {} if cards_picked in ("all", "None") else {VARIABLE: cards_picked})
 
 

@@ -6,8 +6,8 @@ import os
 import re
 from typing import Any, Iterator, Mapping, NamedTuple
 
+from preflight.base import gaps
 from preflight.base.errors import InputError
-from preflight.base.findings import Skip
 from preflight.job.command.launch import Launch
 from preflight.job.command.names import (
     CONFIG_SUFFIXES,
@@ -18,19 +18,19 @@ from preflight.job.command.names import (
     read_defaults,
 )
 from preflight.job.command.options import Arguments, read_arguments
-from preflight.job.command.overrides import FROM_COMMAND
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.train_args import script_arguments, train_arguments
 from preflight.job.configs import read_config
 from preflight.job.formats.documents import read_document
+from preflight.job.formats.keys import Situation, defaults_of
 from preflight.job.layer import Decision, Layer, Request
-from preflight.job.libraries import trainer_defaults
-from preflight.job.record import Origin
+from preflight.job.record import FROM_COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN, Invocation
-from preflight.job.script.reading import OF_THE_TRAINER, Script, read_script, unread
+from preflight.job.script.reading import OF_THE_TRAINER, RUN_BESIDE, Script, read_script, unread
 from preflight.job.script.sources import Sources
 from preflight.job.settings import SETTING_BY_KEY
 from preflight.machine.record import Machine
+from preflight.trainers import PLAIN_TRAINER, trainer_named
 
 _PART_LENGTH = re.compile(r"^(?:max_(?:source|target|input|output|src|tgt)_len(?:gth)?|(?:source|target)_max_len)$")
 _SWITCHES_ON = ("gradient_checkpointing_enable()", "prepare_model_for_kbit_training()")
@@ -59,16 +59,18 @@ def read_script_job(
     for config in (configs, *named):
         request = request.overridden_by(config)
     in_files = request.train_args
-    by_name = read_by_name({**_other_lengths(script, known), **known}, FROM_COMMAND, trainer)
+    by_name = read_by_name({**_other_lengths(script, known), **known}, FROM_COMMAND, trainer, script.defaults)
     request = request.overridden_by(by_name._replace(layer=_still_standing(by_name.layer, flowed, script)))
     request.layer.update({setting: said for setting, said in flowed.items() if _is_final(setting, said)})
 
     unread_settings = {*script.unknown, *_settings_of(given)}
-    if any(config.skipped and not config.layer for config in named):
+    if any(config.gaps and not config.layer for config in named):
         unread_settings.update(OF_THE_TRAINER)
     request = request._replace(
         train_args=train_arguments(in_files, given, passed, script, machine, trainer),
-        skipped=tuple(dict.fromkeys(request.skipped + script.skipped)),
+        skipped=tuple(dict.fromkeys(request.skipped)),
+        # A feature that the command asks for is seen again in the script.
+        gaps=tuple({gap.leaves_out or gap.reason: gap for gap in script.gaps + request.gaps}.values()),
         unread=dict.fromkeys(unread_settings, name),
     )
     return ScriptJob(request, script)
@@ -86,7 +88,7 @@ def _script(launch: Launch, arguments: Arguments, environment: Mapping[str, str 
         else launch.path(typed)
     )
     if path is None or not os.path.isfile(path):
-        return unread(f"{name} is not here"), name
+        return unread(f"{name} is not here", RUN_BESIDE), name
     words = tuple(None if UNKNOWN_TEXT in word else word for word in launch.words)
     folders = [start if launch.is_module else os.path.dirname(path), os.path.join(start, "src"), start]
     invocation = Invocation(words, arguments.texts, arguments.values, environment, read_file)
@@ -98,7 +100,9 @@ def _own_request(
 ) -> tuple[Request, Layer]:
     """What the script says, and the part of it that was seen to reach a library."""
     known = {key: value for key, value in passed.items() if value is not UNKNOWN and key != "model_init_kwargs"}
-    configured = read_by_name(known, Origin("script", name), trainer)
+    # The command and its configs report the keys that the script has only parsed from them.
+    parsed = [key for key, source in script.arguments.items() if source and source.argument == key]
+    configured = read_by_name(known, Origin("script", name), trainer, (*script.defaults, *script.declared, *parsed))
     flowed = dict(script.layer)
     for setting, said in configured.layer.items():
         source = script.arguments.get(said.origin.key)
@@ -125,9 +129,10 @@ def _own_request(
 
 def _loading_defaults(script: Script, layer: Layer, machine: Machine) -> Layer:
     """A script that loads the model itself gets transformers' and peft's defaults, whatever then trains it."""
-    if "trainer" in layer and layer["trainer"].value == "transformers":
-        return {}
-    defaults = trainer_defaults("transformers", {name: said.value for name, said in layer.items()}, machine, "bf16")
+    if "trainer" in layer and not trainer_named(layer["trainer"].value).prepares_adapters:
+        return {}  # its own defaults are those
+    situation = Situation({name: said.value for name, said in layer.items()}, machine)
+    defaults = defaults_of(trainer_named(PLAIN_TRAINER).keys, situation, PLAIN_TRAINER)
     return {name: said for name, said in defaults.items() if name in script.left_to_library and name not in layer}
 
 
@@ -175,11 +180,13 @@ def _named_configs(launch: Launch, arguments: Arguments, script: Script, trainer
     for path in (*typed, *(value for name, value in values.items() if names_config(name, value))):
         if UNKNOWN_TEXT in path or not os.path.isfile(launch.path(path)):
             shown = os.path.basename(path.replace(UNKNOWN_TEXT, ""))
-            yield Request({}, skipped=(Skip("command", f"{shown} is not here, so its settings were not read"),))
+            yield Request(
+                {}, gaps=(gaps.unread("command", f"{shown} is not here, so its settings were not read", RUN_BESIDE),)
+            )
             continue
         if path not in typed:  # which may as well be data
             read_document(launch.path(path))  # the script would stop at a config that can't be parsed
         try:
-            yield read_config(launch.path(path), trainer or "transformers")
+            yield read_config(launch.path(path), trainer or PLAIN_TRAINER, taken=script.defaults)
         except InputError as error:
-            yield Request({}, skipped=(Skip("command", f"left out of the check: {error}"),))
+            yield Request({}, gaps=(gaps.unread("command", f"left out of the check: {error}", gaps.RUN_IT),))

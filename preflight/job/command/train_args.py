@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any, Mapping
 
+from preflight.base.privacy.secrets import is_secret_name
 from preflight.job.script.parsers import UNKNOWN
 from preflight.job.script.reading import Script
 from preflight.libraries.facts import names_in_any
 from preflight.machine.code import names
 from preflight.machine.record import Machine
+from preflight.trainers import PLAIN_TRAINER, trainer_named
+from preflight.trainers.spec import TRAINING_ARGUMENTS
 
-_CLASSES = (("transformers", "arguments"), ("transformers", "seq2seq_arguments"))
-_TRL_CLASSES = (("trl", "sft_arguments"), ("trl", "dpo_arguments"))
 _JUDGED_TOO = (
     *("cache_dir", "pad_token", "packing", "pad_to_max_length", "group_texts"),
+    *("bnb_4bit_quant_storage", "bnb_4bit_quant_storage_dtype"),
     *("dataset_text_field", "text_column", "prompt_column", "response_column", "summary_column"),
 )
-_SECRET = re.compile(r"(?:^|_)(?:(?:hub|hf|auth|access)_token|api_key|password|secret)$|^token$")
 # Rules hold the keys of a group against each other, so one that is unknown leaves the others unjudged.
 _GROUPS = (
     (
@@ -46,7 +46,7 @@ def train_arguments(
 
     Of the command, only keys that a library or a rule knows are kept, since any other may hold a secret.
     """
-    classes = (*_CLASSES, *(_TRL_CLASSES if trainer == "trl" else ()))
+    classes = (*TRAINING_ARGUMENTS, *trainer_named(trainer or PLAIN_TRAINER).argument_classes.values())
     in_any = {key for owner in classes for key in names_in_any(*owner)}
     installed = {key for owner in classes for key in names(machine, *owner) or ()}
     reaching = {*(in_any | installed if script.passes_arguments_on else ()), *_JUDGED_TOO}
@@ -63,4 +63,4 @@ def train_arguments(
 
 
 def without_secrets(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: None if _SECRET.search(key) else value for key, value in arguments.items()}
+    return {key: None if is_secret_name(key) else value for key, value in arguments.items()}

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, Mapping
 
 from preflight.base.findings import Skip
+from preflight.job.formats.keys import Key, harmless, not_modelled, read_elsewhere, read_keys
 from preflight.job.formats.reading import Reading
-from preflight.job.formats.sharding import leave_out_other_splits, read_fsdp
+from preflight.job.formats.sharding import SPLIT_KEYS, read_fsdp
 from preflight.job.layer import Request, bad_value
 from preflight.job.values import number_in
 
@@ -14,6 +15,11 @@ _SINGLE = ("no", "false", "")  # YAML reads a bare NO as false
 _DEFAULT_STAGE = 2
 _ZERO_STAGE = "deepspeed_config.zero_stage"
 DEEPSPEED_FILE = "deepspeed_config.deepspeed_config_file"
+# The options of `accelerate launch` that a trainer's own command hands on to it.
+LAUNCH_KEYS = (
+    *("num_processes", "num_machines", "machine_rank", "main_process_ip", "main_process_port", "mixed_precision"),
+    *("config_file", "gpu_ids", "multi_gpu", "use_deepspeed", "use_fsdp", "zero_stage", "dynamo_backend"),
+)
 
 
 def is_accelerate(config: Mapping[str, Any]) -> bool:
@@ -22,17 +28,7 @@ def is_accelerate(config: Mapping[str, Any]) -> bool:
 
 def read_accelerate(reading: Reading) -> Request:
     kind = reading.word("distributed_type")
-    if reading.word("mixed_precision") == "fp8":
-        reading.leave_out("mixed_precision", "FP8 training")
-    else:
-        reading.take("mixed_precision", "mixed_precision")
-    read_processes(reading)
-    leave_out_other_splits(reading)
-    reading.leave_out_any({"use_cpu": "its running on the CPU"})
-    if reading.word("gpu_ids") not in ("", "all"):
-        reason = f"{reading.place('gpu_ids')} picks the cards, and the first visible ones were judged"
-        reading.skipped.append(Skip("config-value", reason))
-
+    read_keys(_KEYS, reading)
     if kind in _SINGLE:
         reading.decide("gpus", 1, "distributed_type")
     elif kind == "multi_gpu":
@@ -48,12 +44,25 @@ def read_accelerate(reading: Reading) -> Request:
     return reading.request()
 
 
-def read_processes(reading: Reading) -> None:
-    """`num_processes` counts those of all machines, and preflight judges one."""
-    reading.take("gpus", "num_processes")
+def _read_precision(reading: Reading, key: str) -> None:
+    if reading.word(key) == "fp8":
+        reading.leave_out(key, "FP8 training")
+    else:
+        reading.take("mixed_precision", key)
+
+
+def _read_gpu_ids(reading: Reading, key: str) -> None:
+    if reading.word(key) not in ("", "all"):
+        reason = f"{reading.place(key)} picks the cards, and the first visible ones were judged"
+        reading.skipped.append(Skip("config-value", reason))
+
+
+def read_processes(reading: Reading, key: str) -> None:
+    """Read the number of processes on one machine. The key counts those of all machines."""
+    reading.take("gpus", key)
     if "gpus" in reading.layer and reading.exceeds("num_machines", 1):
         each = max(1, int(reading.layer["gpus"].value // number_in(reading.get("num_machines"))))
-        reading.decide("gpus", each, "num_processes")
+        reading.decide("gpus", each, key)
         if reading.word("distributed_type") != "multi_gpu":
             reading.leave_out("num_machines", "the other machines' share of the model", only_saves=True)
 
@@ -73,3 +82,18 @@ def _with_deepspeed_section(reading: Reading) -> Request:
     if reading.word("deepspeed_config.gradient_accumulation_steps") != "auto":
         reading.take("grad_accum", "deepspeed_config.gradient_accumulation_steps")
     return reading.request()._replace(deepspeed={"zero_optimization": zero})
+
+
+_KEYS = (
+    Key("mixed_precision", "mixed_precision", _read_precision),
+    Key("num_processes", "gpus", read_processes),
+    Key("gpu_ids", read=_read_gpu_ids),
+    *SPLIT_KEYS,
+    *not_modelled("training on the CPU", "use_cpu"),
+    *read_elsewhere("deepspeed_config deepspeed_config.* distributed_type fsdp_* num_machines parallelism_config"),
+    *harmless("""
+        command_file commands compute_environment debug downcast_bf16 dynamo_backend dynamo_config enable_cpu_affinity
+        fp8_config ipex_config machine_rank main_process_ip main_process_port main_training_function megatron_lm_config
+        mpirun_config rdzv_backend rdzv_conf same_network tpu_*
+    """),
+)

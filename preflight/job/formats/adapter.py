@@ -4,22 +4,34 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from preflight.job.formats.keys import alias, harmless, not_modelled, read_elsewhere, read_keys, saves_memory
 from preflight.job.formats.reading import Reading
 from preflight.job.layer import Request
 
-LORA_KEYS = {
-    "r": "lora_rank",
-    "lora_dropout": "lora_dropout",
-    "target_modules": "lora_targets",
-    "use_dora": "dora",
-    "modules_to_save": "modules_to_save",
-}
-_SAVINGS = {"layers_to_transform": "the limit to some layers", "exclude_modules": "the limit to some modules"}
-_OTHERS = {
-    "rank_pattern": "the ranks of single modules",
-    "layer_replication": "the repeated layers",
-    "target_parameters": "adapters on the experts' parameters",
-}
+# The fields of LoraConfig, in peft 0.21.
+LORA_KEYS = (
+    alias("r", "lora_rank"),
+    alias("lora_dropout", "lora_dropout"),
+    alias("target_modules", "lora_targets"),
+    alias("use_dora", "dora"),
+    alias("modules_to_save", "modules_to_save"),
+    *saves_memory("the limit to some layers", "layers_to_transform"),
+    *saves_memory("the limit to some modules", "exclude_modules"),
+    *not_modelled("the ranks of single modules", "rank_pattern"),
+    *not_modelled("the repeated layers", "layer_replication"),
+    *not_modelled("adapters on the experts' parameters", "target_parameters"),
+    *not_modelled(
+        "that variant of LoRA",
+        *("arrow_config", "corda_config", "eva_config", "kasa_config", "megatron_config", "monteclora_config"),
+        *("use_bdlora", "use_qalora", "velora_config"),
+    ),
+    *read_elsewhere("base_model_name_or_path peft_type"),
+    *harmless("""
+        alora_invocation_tokens alpha_pattern auto_mapping bias ensure_weight_tying fan_in_fan_out inference_mode
+        init_lora_weights layers_pattern loftq_config lora_alpha lora_bias lora_ga_config megatron_core peft_version
+        qalora_group_size revision runtime_config task_type trainable_token_indices use_rslora
+    """),
+)
 
 
 def is_adapter(config: Mapping[str, Any]) -> bool:
@@ -32,12 +44,10 @@ def read_adapter(reading: Reading) -> Request:
     if kind == "prefix_tuning":
         reading.decide("method", "prefix", "peft_type")
         reading.take("prefix_len", "num_virtual_tokens")
-        return reading.request()
-    if kind == "lora":
+    elif kind == "lora":
         reading.decide("method", "lora", "peft_type")
+        read_keys(LORA_KEYS, reading)
     else:
-        reading.leave_out("peft_type", f"{kind[:40].upper()}, for which LoRA stands in")
-    reading.take_all(LORA_KEYS)
-    reading.leave_out_any(_SAVINGS, only_saves=True)
-    reading.leave_out_any(_OTHERS)
+        reading.other_method(kind[:40].upper(), "peft_type")
+        read_keys(LORA_KEYS, reading, taken=reading.keys)  # its own keys are part of that gap
     return reading.request()

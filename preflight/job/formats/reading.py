@@ -1,38 +1,52 @@
-"""What the readers share: a config's values, and the decisions drawn from them so far."""
+"""What the readers share: a config's values, and the decisions and gaps drawn from them so far."""
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from types import MappingProxyType
+from typing import Any, Iterable, Mapping
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
+from preflight.base.gaps import UNKNOWN_KEY, Gap, not_modelled, unread
 from preflight.job.layer import Decision, Layer, Request, bad_value, read_setting
-from preflight.job.record import ALL_LINEAR, Origin
+from preflight.job.record import ALL_LINEAR, FROM_COMMAND, Origin
 from preflight.job.settings import SETTING_BY_KEY
 from preflight.job.values import Expected, Switch, number_in
 
-NOT_MODELLED = "not-modelled"
-
 _OFF = ("", "none", "null", "false", "no", "off", "0", "0.0", "[]", "{}")
-# Leaving one of these out can't make the memory figure too high by much.
-_HARMLESS = ("model", "attn", "data", "output_dir", "trust_remote_code", "lora_dropout", "trainer")
+# Leaving one of these out can't change the memory figure by much.
+_MINOR_SETTINGS = ("model", "attn", "data", "output_dir", "trust_remote_code", "lora_dropout", "trainer")
+_MOST_NAMED = 4
 
 
 class Reading:
-    """A key with dots names a value in a section, such as `fsdp_config.offload_params`."""
+    """A config, with the keys that a command replaces in it.
 
-    def __init__(self, config: Mapping[str, Any], source: Origin) -> None:
-        self.config = config
+    A key with dots names a value in a section, such as `fsdp_config.offload_params`.
+    """
+
+    def __init__(
+        self, config: Mapping[str, Any], source: Origin, overrides: Mapping[str, Any] = MappingProxyType({})
+    ) -> None:
+        self.config = {**config, **overrides}
         self.source = source
+        self.overrides = dict(overrides)
+        self.train_args = dict(self.config)  # what the trainer hands to TrainingArguments
         self.layer: Layer = {}
         self.skipped: list[Skip] = []
+        self.gaps: list[Gap] = []
 
     def request(self, train_args: Mapping[str, Any] | None = None) -> Request:
-        return Request(self.layer, train_args=train_args or {}, skipped=tuple(self.skipped))
+        return Request(self.layer, train_args or {}, skipped=tuple(self.skipped), gaps=tuple(self.gaps))
+
+    @property
+    def keys(self) -> list[str]:
+        """Return the keys that have a value. Example configs leave many empty."""
+        return [key for key in self.config if self.get(key) is not None]
 
     def get(self, key: str) -> Any:
         value: Any = self.config
-        for part in key.split("."):
+        for part in [key] if key in self.config else key.split("."):
             value = value.get(part) if isinstance(value, Mapping) else None
         return None if value in ("", [], "None", "null") else value
 
@@ -40,7 +54,7 @@ class Reading:
         return "" if self.get(key) is None else str(self.get(key)).strip().lower()
 
     def is_set(self, key: str) -> bool:
-        """For a key that takes a switch, a name, a number or a section."""
+        """Return whether a key that takes a switch, a name, a number or a section is on."""
         return self.word(key) not in _OFF
 
     def exceeds(self, key: str, number: float) -> bool:
@@ -52,11 +66,24 @@ class Reading:
         except Expected as expected:
             raise bad_value(self.get(key), str(expected), self.origin(key)) from None
 
+    def switch_off(self, key: str, negated_key: str) -> None:
+        """Replace a key that negates a switch with that switch."""
+        for values in (self.config, self.train_args, self.overrides):
+            if values.pop(negated_key, None):
+                values[key] = False
+
     def origin(self, key: str) -> Origin:
-        return self.source._replace(key=self.source.key + key)
+        if key in self.overrides:
+            return FROM_COMMAND._replace(key="--" + key.replace("deepspeed_config.", ""))  # accelerate's flags
+        source = FROM_COMMAND if key.partition(".")[0] in self.overrides else self.source
+        return source._replace(key=source.key + key)
 
     def place(self, key: str) -> str:
-        return f"{self.origin(key).key} in {self.source.where}" if self.source.where else self.origin(key).key
+        return self.origin(key).place
+
+    def value(self, name: str, otherwise: Any = None) -> Any:
+        """Return what has been decided for a setting so far."""
+        return self.layer[name].value if name in self.layer else otherwise
 
     def decide(self, name: str, value: object, key: str) -> None:
         self.layer[name] = Decision(value, self.origin(key))
@@ -64,40 +91,55 @@ class Reading:
     def default(self, name: str, value: object, library: str, key: str) -> None:
         self.layer.setdefault(name, Decision(value, Origin("library", library, key)))
 
+    def other_method(self, title: str, key: str, stand_in: str = "lora") -> None:
+        """Record a way of tuning that isn't modelled, and the method that is judged in its place."""
+        self.decide("method", stand_in, key)
+        self.decide("other_method", title, key)
+
     def require(self, name: str, key: str) -> None:
-        """For a key whose bad value the trainer itself refuses."""
+        """Read a key whose bad value the trainer itself refuses."""
         if self.get(key) is not None:
             self.layer.update(read_setting(SETTING_BY_KEY[name], self.get(key), self.origin(key)))
 
     def take(self, name: str, key: str) -> None:
-        """A value that preflight can't use may mean something to the trainer, so it is reported and is no error."""
+        """Read a key. A value that preflight can't use may mean something to the trainer, so it is no error."""
         try:
             self.require(name, key)
         except InputError as error:
             if name == "lora_targets":  # peft takes a regular expression too
                 self.decide(name, (ALL_LINEAR,), key)
                 self.leave_out(key, "its pattern of modules, for which all linear layers stand in", only_saves=True)
-                return
-            self.skipped.append(Skip("config-value", f"left out of the check: {error}"))
-            if name not in _HARMLESS:
-                self._doubt(self.place(key), key)
-
-    def take_all(self, name_by_key: Mapping[str, str]) -> None:
-        for key, name in name_by_key.items():
-            self.take(name, key)
+            elif name in _MINOR_SETTINGS:
+                self.skipped.append(Skip("config-value", f"left out of the check: {error}"))
+            else:
+                self.gaps.append(
+                    unread("config-value", str(error), "Check that value.")._replace(leaves_out=self.place(key))
+                )
 
     def leave_out(self, key: str, feature: str, *, only_saves: bool = False) -> None:
-        """With a feature that only saves memory, a job that fits without it still fits."""
-        self.skipped.append(Skip(NOT_MODELLED, f"{self.place(key)}: memory is predicted without {feature}"))
-        self._doubt(feature, key)
-        if not only_saves:
-            self.decide("may_need_more", True, key)
+        self.gaps.append(not_modelled(feature, self.place(key), only_saves=only_saves))
 
-    def leave_out_any(self, feature_by_key: Mapping[str, str], *, only_saves: bool = False) -> None:
-        for key, feature in feature_by_key.items():
-            if self.is_set(key):
-                self.leave_out(key, feature, only_saves=only_saves)
+    def leave_out_if_set(self, key: str, feature: str, *, only_saves: bool = False) -> None:
+        if self.is_set(key):
+            self.leave_out(key, feature, only_saves=only_saves)
 
-    def _doubt(self, feature: str, key: str) -> None:
-        earlier = self.layer["unmodelled"].value if "unmodelled" in self.layer else ()
-        self.decide("unmodelled", tuple(dict.fromkeys((*earlier, feature))), key)
+    def unknown_value(self, key: str) -> None:
+        reason = f"preflight doesn't know the value {str(self.get(key))[:40]!r} of {self.place(key)}"
+        self.gaps.append(unread("config-value", reason, "Check its spelling.")._replace(leaves_out=self.place(key)))
+
+    def note_unknown(self, keys: Iterable[str]) -> None:
+        self.gaps += unknown_key_gaps(map(self.origin, keys))
+
+
+def unknown_key_gaps(origins: Iterable[Origin]) -> list[Gap]:
+    """Return one gap for each file, command or script that has keys which may change the job."""
+    keys_by_place: dict[str, list[str]] = {}
+    for origin in origins:
+        keys_by_place.setdefault(origin.where, []).append(origin.key[:60])
+    gaps = []
+    for where, keys in keys_by_place.items():
+        more = f" and {len(keys) - _MOST_NAMED:,} more keys" if len(keys) > _MOST_NAMED else ""
+        named = f"{', '.join(keys[:_MOST_NAMED])}{more} in {where}"
+        next_step = f"Check the spelling. If it changes neither the model nor its memory, add `--ignore {UNKNOWN_KEY}`."
+        gaps.append(unread(UNKNOWN_KEY, f"preflight doesn't know {named}", next_step)._replace(leaves_out=named))
+    return gaps

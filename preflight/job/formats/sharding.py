@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from preflight.job.formats.keys import Key
 from preflight.job.formats.reading import Reading
 
 # torch's ShardingStrategy, by name and by number. FSDP2 has a switch instead.
@@ -50,7 +51,9 @@ def read_fsdp(reading: Reading, switched_on_by: str) -> None:
         reading.decide("fsdp_options", {option: value for option, value in options.items() if value}, "fsdp_config")
 
 
-def leave_out_other_splits(reading: Reading) -> None:
-    for key, feature in _SPLITS.items():
-        if reading.exceeds(key, 1):
-            reading.leave_out(key, feature)
+def _read_split(reading: Reading, key: str) -> None:
+    if reading.exceeds(key, 1):
+        reading.leave_out(key, _SPLITS[key])
+
+
+SPLIT_KEYS = tuple(Key(name, read=_read_split) for name in _SPLITS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from preflight.job.script.constants import FUNCTIONS, TEXT_METHODS, computed
 from preflight.job.script.statements import Statements
-from preflight.job.script.values import Call, Const, Ref, Thing, Value, chosen_by, text_of
+from preflight.job.script.values import Call, Const, Instance, Ref, Value, chosen_by, text_of
 
 ENVIRONMENT = "os.environ"
 _RECORDS = {"dict": "dict", "argparse.Namespace": "object", "types.SimpleNamespace": "object"}
@@ -16,7 +16,7 @@ _READING_METHODS = ("keys", "values", "items")
 def function(walk: Statements, dotted: str, call: Call) -> Value:
     first, second = call.get("", 0), call.get("", 1)
     if dotted in _RECORDS:
-        return walk.state.new(Thing(_RECORDS[dotted], call.keywords, call.is_open or bool(call.positional)))
+        return walk.state.new(Instance(_RECORDS[dotted], call.keywords, call.is_open or bool(call.positional)))
     if dotted in _VIEWS:
         return first
     if dotted == "getattr":
@@ -50,7 +50,7 @@ def method(walk: Statements, owner: Value, name: str, call: Call) -> Value:
     return None
 
 
-def _looked_up(table: Thing, call: Call) -> Value:
+def _looked_up(table: Instance, call: Call) -> Value:
     key, default = call.get("key", 0), call.get("default", 1)
     name = text_of(key)
     if name is None or name not in table.fields:

@@ -12,11 +12,11 @@ from preflight.job.script.values import (
     Call,
     Const,
     Function,
+    Instance,
     Items,
     Ref,
     Scope,
     Symbol,
-    Thing,
     Value,
     chosen_by,
     items_of,
@@ -79,7 +79,7 @@ class Expressions(ABC):
         test = self.value(node.test, scope)
         if truth(test) is not None:
             return chosen_by(self.value(node.body if truth(test) else node.orelse, scope), test)
-        result = self.state.new(Thing("result"))
+        result = self.state.new(Instance("result"))
 
         def arm(expression: ast.expr) -> bool:
             self.state.update(result, {"value": self.value(expression, scope)})
@@ -101,7 +101,7 @@ class Expressions(ABC):
     def _dict(self, node: ast.Dict, scope: Scope) -> Value:
         keys = [None if key is None else text_of(self.value(key, scope)) for key in node.keys]
         call = self.keywords(keys, node.values, scope)
-        return self.state.new(Thing("dict", call.keywords, call.is_open))
+        return self.state.new(Instance("dict", call.keywords, call.is_open))
 
     def keywords(self, keys: list[str | None], nodes: list[ast.expr], scope: Scope) -> Call:
         """A key of None is a `**`, or is unknown."""

@@ -1,14 +1,23 @@
-"""What the calls to transformers, peft, TRL and datasets do to the job."""
+"""What the calls to transformers, peft, datasets and the trainers' packages do to the job."""
 
 from __future__ import annotations
 
+from importlib import import_module
+from types import ModuleType
+
 from preflight.job.script.constants import is_dtype
 from preflight.job.script.state import State
-from preflight.job.script.values import Call, Const, Ref, Symbol, Thing, Value
+from preflight.job.script.values import Call, Const, Instance, Ref, Symbol, Value
+from preflight.trainers import trainer_named, trainer_of_package
 
 # Passing a model to one of these changes nothing but what is described here. modelscope wraps transformers' classes.
-UNDERSTOOD = ("transformers", "modelscope", "peft", "trl", "datasets")
+_LIBRARIES = ("transformers", "modelscope", "peft", "datasets")
 _ONLY_LOOK = ("print", "isinstance", "hasattr", "type", "repr", "logging", "wandb", "torch.optim", "torch.save")
+# These move or wrap a model, or read it, and leave the job as it is.
+_KNOWN_CALLS = (
+    *("prepare", "prepare_model", "unwrap_model", "get_state_dict", "DistributedDataParallel", "DataParallel"),
+    *("setup_chat_format", "clone_chat_template", "watch", "save", "summary", "append", "format"),
+)
 _PASS_THROUGH = ("torch.compile",)
 # The exceptions among the understood packages.
 _CHANGE_THE_MODEL = (
@@ -20,28 +29,54 @@ _CHANGE_THE_MODEL = (
 _KINDS = {
     "TrainingArguments": "arguments",
     "Seq2SeqTrainingArguments": "arguments",
-    "SFTConfig": "arguments",
-    "DPOConfig": "arguments",
     "BitsAndBytesConfig": "quantization",
-    "LoraConfig": "adapter",
-    "PrefixTuningConfig": "adapter",
 }
 _CASTS = {"half": "torch.float16", "float": "torch.float32", "bfloat16": "torch.bfloat16"}
 _READERS = ("load_from_disk", "from_json", "from_csv", "from_parquet", "read_json", "read_csv", "read_parquet")
 _MODEL_PARTS = ("Model", "For", "LMHead")
 _YES = Const(True)
+# The fields that this module adds to a model, beside the keywords that it was loaded with.
+MODEL_NOTES = (
+    *("name", "upcast", "upcast_checkpointing", "adapter", "cast", "cast_by", "own_quantization", "checkpointing"),
+    *("resized", "generates", "handed_over"),
+)
+UNKNOWN_CALLEE = "passed to "  # starts a field of a model, which ends in the name of the function that got it
+
+
+def is_understood(package: str) -> bool:
+    return package in _LIBRARIES or trainer_of_package(package) is not None
 
 
 def kind_of(dotted: str) -> str:
-    name = Symbol(dotted).name
-    return "trainer" if name.endswith("Trainer") else _KINDS.get(name, "")
+    """Return what a library's class is to the job, or nothing."""
+    package, name = Symbol(dotted).package, Symbol(dotted).name
+    if name.endswith("Trainer"):
+        return "trainer"
+    if name.endswith("Config") and package == "peft":
+        return "adapter"
+    owner = trainer_of_package(package)
+    is_a_trainers = (
+        owner and name.endswith("Config") and f"{name[: -len('Config')]}Trainer" in trainer_named(owner).classes
+    )
+    return "arguments" if is_a_trainers else _KINDS.get(name, "")
+
+
+def helpers_of(package: str) -> ModuleType | None:
+    """Return the module that describes a trainer's dataclasses and functions."""
+    owner = trainer_of_package(package)
+    module = owner and trainer_named(owner).script_helpers
+    return import_module(module) if module else None
 
 
 def function(state: State, callee: Symbol, call: Call) -> Value:
     name, model = callee.name, call.get("model", 0)
     if callee.package == "unsloth":
         state.note(unmodelled=Const("Unsloth"))
-    if name == "from_pretrained" and callee.package in (*UNDERSTOOD, "unsloth"):
+    helpers = helpers_of(callee.package)
+    if helpers and name in helpers.FUNCTIONS:
+        result: Value = helpers.FUNCTIONS[name](state, call)
+        return result
+    if name == "from_pretrained" and (is_understood(callee.package) or callee.package == "unsloth"):
         return _from_pretrained(state, Symbol(callee.dotted.rpartition(".")[0]), call)
     if callee.package in ("datasets", "pandas") and "data" not in state[state.facts].fields:
         _note_data(state, name, call)
@@ -49,15 +84,15 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
         return None if call.get("local_dir") != Const(None) else call.get("repo_id", 0)
     if callee.dotted in _PASS_THROUGH:
         return model
-    if callee.package not in UNDERSTOOD or name in _CHANGE_THE_MODEL:
+    if not is_understood(callee.package) or name in _CHANGE_THE_MODEL:
         if is_trainers_call(state, call):
             return trainer(state, callee, call)
         if not callee.dotted.startswith(_ONLY_LOOK):
-            hand_over(state, call)
+            hand_over(state, call, name)
         return None
     if kind_of(name) == "trainer":
         return trainer(state, callee, call)
-    if name in _KINDS:
+    if kind_of(callee.dotted):
         return _config(state, callee, call)
     if isinstance(model, Ref) and state[model].kind == "model":
         return _by_peft(state, model, name, call)
@@ -65,10 +100,10 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
 
 
 def _config(state: State, callee: Symbol, call: Call) -> Ref:
-    kind = _KINDS[callee.name]
+    kind = kind_of(callee.dotted)
     first = {"output_dir": call.positional[0]} if kind == "arguments" and call.positional else {}
     is_open = call.is_open or len(call.positional) > len(first)
-    config = state.new(Thing(kind, {**first, **call.keywords}, is_open, callee.dotted))
+    config = state.new(Instance(kind, {**first, **call.keywords}, is_open, callee.dotted))
     if kind == "arguments":
         state.note(arguments=config)
     return config
@@ -87,11 +122,11 @@ def _by_peft(state: State, model: Ref, name: str, call: Call) -> Value:
 
 def _from_pretrained(state: State, loader: Symbol, call: Call) -> Value:
     if "Tokenizer" in loader.name or "Processor" in loader.name:
-        tokenizer = state.new(Thing("tokenizer", call.keywords, call.is_open))
-        state.note(tokenizer=tokenizer)
+        tokenizer = state.new(Instance("tokenizer", call.keywords, call.is_open))
+        state.note(tokenizer=tokenizer, **({"processor": _YES} if "Processor" in loader.name else {}))
         return tokenizer
     if loader.name.endswith("Config"):
-        return state.new(Thing("config", call.keywords, call.is_open)) if loader.package != "peft" else None
+        return state.new(Instance("config", call.keywords, call.is_open)) if loader.package != "peft" else None
     base = call.get("model", 0)
     if loader.package == "peft" and isinstance(base, Ref):
         state.update(base, {"adapter": None})
@@ -101,7 +136,7 @@ def _from_pretrained(state: State, loader: Symbol, call: Call) -> Value:
     fields = {**call.keywords, "name": call.get("pretrained_model_name_or_path", 0)}
     if not loader.name.startswith("Auto"):  # a class named outright is the built-in one
         fields["trust_remote_code"] = Const(False)
-    model = state.new(Thing("model", fields, call.is_open))
+    model = state.new(Instance("model", fields, call.is_open, loader.dotted))
     state.note(**{"other_model" if "model" in state[state.facts].fields else "model": model})
     return model
 
@@ -125,8 +160,8 @@ def is_trainers_call(state: State, call: Call) -> bool:
 def trainer(state: State, callee: Symbol, call: Call) -> Ref:
     fields = {**call.keywords, "model": call.get("model", 0)}
     if "args" not in fields and len(call.positional) > 1:
-        fields["args"] = call.positional[2 if callee.name == "DPOTrainer" and len(call.positional) > 2 else 1]
-    made = state.new(Thing("trainer", fields, call.is_open, callee.dotted))
+        fields["args"] = next((value for value in call.positional if state.thing(value, "arguments")), None)
+    made = state.new(Instance("trainer", fields, call.is_open, callee.dotted))
     state.note(trainer=made)
     return made
 
@@ -140,7 +175,7 @@ def method(state: State, owner: Value, name: str, call: Call) -> Value:
     elif isinstance(owner, Ref) and thing and thing.kind == "model":
         return _models_method(state, owner, name, call)
     elif name not in ("info", "debug", "warning", "print"):
-        hand_over(state, call)
+        hand_over(state, call, name)
     return None
 
 
@@ -159,13 +194,17 @@ def _models_method(state: State, model: Ref, name: str, call: Call) -> Value:
         state.update(model, {"resized": _YES})
     elif name in ("add_adapter", "load_adapter", "merge_and_unload"):
         state.update(model, {"adapter": call.get("adapter_config", 0) if name == "add_adapter" else None})
+    elif name.startswith(("freeze", "unfreeze")):
+        state.note(alters_weights=_YES)
     elif name in ("generate", "chat"):
         state.update(model, {"generates": _YES})
     return model if name in (*_CASTS, "to", "cuda", "train", "eval", "quantize", "merge_and_unload") else None
 
 
-def hand_over(state: State, call: Call) -> None:
-    """Code that is not in sight gets the model or the tokenizer, and may do anything to it."""
+def hand_over(state: State, call: Call, callee: str = "") -> None:
+    """Note that code which is not in sight gets the model or the tokenizer, and may do anything to it."""
     for value in (*call.positional, *call.keywords.values()):
         if isinstance(value, Ref) and state[value].kind in ("model", "tokenizer"):
             state.update(value, {"handed_over": _YES})
+            if callee and callee not in _KNOWN_CALLS and state[value].kind == "model":
+                state.update(value, {UNKNOWN_CALLEE + callee: _YES})

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, Callable, Mapping, NamedTuple
 
 from preflight.job.script.constants import FUNCTIONS, computed
-from preflight.job.script.libraries import kind_of
+from preflight.job.script.libraries import helpers_of, is_understood, kind_of
 from preflight.job.script.state import State
-from preflight.job.script.values import Call, Const, Items, Ref, Symbol, Thing, Value, items_of, text_of, truth
+from preflight.job.script.values import Call, Const, Instance, Items, Ref, Symbol, Value, items_of, text_of, truth
 
 _DATACLASS_PARSERS = ("HfArgumentParser", "TrlParser")
 _GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
@@ -40,10 +40,10 @@ class Parsers:
 
     def new(self, callee: Symbol, call: Call) -> Value:
         if callee.name in _DATACLASS_PARSERS:
-            return self.state.new(Thing("parser", {"": call.get("dataclass_types", 0)}, base=callee.name))
+            return self.state.new(Instance("parser", {"": call.get("dataclass_types", 0)}, base=callee.name))
         if callee.dotted != "argparse.ArgumentParser":
             return None
-        return self.state.new(Thing("parser", is_open=call.get("parents") != Const(None)))
+        return self.state.new(Instance("parser", is_open=call.get("parents") != Const(None)))
 
     def method(self, parser: Ref, name: str, call: Call) -> Value:
         if name == "add_argument":
@@ -107,7 +107,7 @@ class Parsers:
             return computed(FUNCTIONS[kind.dotted], [text])
         return None
 
-    def _parsed(self, parser: Thing, name: str, call: Call) -> Value:
+    def _parsed(self, parser: Instance, name: str, call: Call) -> Value:
         if not parser.base:
             self.is_complete = not parser.is_open
             parser = self._without_abbreviated(parser)
@@ -120,7 +120,7 @@ class Parsers:
         self.is_complete = None not in instances
         return Items(tuple(instances)) if name != "parse_args" else self._as_one(instances)
 
-    def _without_abbreviated(self, parser: Thing) -> Thing:
+    def _without_abbreviated(self, parser: Instance) -> Instance:
         """argparse takes the start of a name for the whole, so that argument may not have its default."""
         starts = tuple(key for key in self.invocation.texts if key not in self.defaults)
         meant = [name for name in parser.fields if name.startswith(starts) and name not in self.invocation.texts]
@@ -141,9 +141,9 @@ class Parsers:
 
     def _dataclass(self, declared: Value, values: Mapping[str, Any] | None) -> Value:
         own_class = self.state.thing(declared, "class")
-        if own_class is None and not (isinstance(declared, Symbol) and declared.package in ("transformers", "trl")):
+        if own_class is None and not (isinstance(declared, Symbol) and is_understood(declared.package)):
             return None
-        template = own_class or Thing("class", base=declared.dotted if isinstance(declared, Symbol) else "")
+        template = own_class or Instance("class", base=declared.dotted if isinstance(declared, Symbol) else "")
         kind = kind_of(template.base) or "object"
         self.takes_training_arguments = self.takes_training_arguments or kind == "arguments"
         fields = dict(template.fields)
@@ -153,6 +153,9 @@ class Parsers:
             fields[key] = _as_argument(fields.get(key), key)
         if kind == "arguments" and template.base.startswith("transformers"):
             fields = {**dict.fromkeys(_OFF_BY_DEFAULT, LIBRARY_DEFAULT), **fields}
+        helpers = helpers_of(Symbol(template.base).package)
+        for key, default in helpers.DEFAULTS.get(Symbol(template.base).name, {}).items() if helpers else ():
+            fields.setdefault(key, Const(default, key))
         for key, value in (values or {}).items():
             if key in template.own or template.base:
                 fields[key] = _given(key, value)
@@ -167,7 +170,7 @@ class Parsers:
     def _as_one(self, instances: list[Value]) -> Value:
         things = [thing for thing in map(self.state.thing, instances) if thing]
         fields = {key: value for thing in things for key, value in thing.fields.items()}
-        return self.state.new(Thing("object", fields, is_open=True))
+        return self.state.new(Instance("object", fields, is_open=True))
 
 
 def _as_argument(default: Value, name: str) -> Value:

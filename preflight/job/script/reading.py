@@ -5,21 +5,25 @@ from __future__ import annotations
 import ast
 import os
 from types import MappingProxyType
-from typing import Any, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
+from preflight.base import gaps
 from preflight.base.errors import InputError
-from preflight.base.findings import Skip
+from preflight.base.gaps import Gap
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import Origin
+from preflight.job.script.gaps import script_gaps
 from preflight.job.script.parsers import LIBRARY_DEFAULT, Invocation
 from preflight.job.script.settings import OF_THE_ADAPTER, OF_THE_MODEL, SET_BY_CALLS, Settings, field
 from preflight.job.script.sources import Sources
 from preflight.job.script.state import State, TooInvolvedError
-from preflight.job.script.values import Const, Symbol, Thing, Value, is_none, text_of, truth
+from preflight.job.script.values import Const, Instance, Symbol, is_none, text_of, truth
 from preflight.job.script.walk import Walk
+from preflight.tasks import DEFAULT_TASK, OTHER_TASK, task_of_model_class
+from preflight.trainers import PLAIN_TRAINER, trainer_named, trainer_of_package
 
 OF_THE_TRAINER = ("batch_size", "grad_accum", "mixed_precision", "optim")
-_MODELLED_IN_TRL = ("SFTTrainer", "DPOTrainer")
+RUN_BESIDE = "Run the check in the folder that the job starts in."
 _LENGTH_NAMES = ("max_length", "max_len", "max_seq_length", "max_seq_len", "cutoff_len", "block_size")
 _LONGEST = 2**24
 _DEEPEST = 4  # a DeepSpeed config's sections
@@ -38,7 +42,7 @@ class Script(NamedTuple):
     passes_arguments_on: bool = True  # what it doesn't define may go to TrainingArguments
     variables: Mapping[str, str] = MappingProxyType({})  # its environment, once it has set its own
     own_quantization: int | None = None  # the bits that it passes to the model's own `quantize`
-    skipped: tuple[Skip, ...] = ()
+    gaps: tuple[Gap, ...] = ()
 
 
 def read_script(path: str, folders: Sequence[str], invocation: Invocation) -> Script:
@@ -53,8 +57,10 @@ def read_script(path: str, folders: Sequence[str], invocation: Invocation) -> Sc
         return unread(f"{name} is too involved to follow")
 
 
-def unread(reason: str) -> Script:
-    return Script({}, skipped=(Skip("script", f"{reason}, so only the command and its configs were read"),))
+def unread(reason: str, next_step: str = "Describe the job with preflight's own flags, without the command.") -> Script:
+    return Script(
+        {}, gaps=(gaps.unread("script", f"{reason}, so only the command and its configs were read", next_step),)
+    )
 
 
 def _script(walk: Walk, settings: Settings) -> Script:
@@ -66,6 +72,7 @@ def _script(walk: Walk, settings: Settings) -> Script:
 
     _model(settings, model, trainer, arguments)
     _trainer(settings, trainer, arguments)
+    _task(settings, model, trainer)
     tokenizer = state.thing(facts.get("tokenizer"))
     _anywhere(settings, tokenizer, walk.sources.trees)
     if (
@@ -77,9 +84,8 @@ def _script(walk: Walk, settings: Settings) -> Script:
     if isinstance(facts.get("data"), Const):
         settings.read("data", "load_dataset()", facts["data"])
 
-    features = tuple(_unmodelled(facts, trainer))
-    if features:
-        settings.put("unmodelled", features, "")
+    if "processor" in facts or tokenizer:
+        settings.put("images", "processor" in facts, "from_pretrained()")
     bits = model.fields.get("own_quantization") if model else None
     environment = state[walk.environment].fields
     return Script(
@@ -93,13 +99,11 @@ def _script(walk: Walk, settings: Settings) -> Script:
         passes_arguments_on=parsers.takes_training_arguments or not parsers.is_complete,
         variables={key: text for key, text in zip(environment, map(text_of, environment.values())) if text is not None},
         own_quantization=bits.value if isinstance(bits, Const) and bits.value in (4, 8) else None,
-        skipped=tuple(
-            Skip("script", f"{settings.script_name}: memory is predicted without {name}") for name in features
-        ),
+        gaps=tuple(script_gaps(settings, model, trainer, arguments)),
     )
 
 
-def _constants(state: State, thing: Thing | None, depth: int = _DEEPEST) -> dict[str, Const | None]:
+def _constants(state: State, thing: Instance | None, depth: int = _DEEPEST) -> dict[str, Const | None]:
     constants = {}
     for key, value in thing.fields.items() if thing else ():
         table = state.thing(value, "dict")
@@ -113,19 +117,20 @@ def _constants(state: State, thing: Thing | None, depth: int = _DEEPEST) -> dict
     return constants
 
 
-def _is_trl(trainer: Thing | None) -> bool:
-    return trainer is not None and Symbol(trainer.base).package == "trl"
+def _name_of(trainer: Instance | None) -> str:
+    return (trainer and trainer_of_package(Symbol(trainer.base).package)) or PLAIN_TRAINER
 
 
-def _model(settings: Settings, model: Thing | None, trainer: Thing | None, arguments: Thing | None) -> None:
+def _model(settings: Settings, model: Instance | None, trainer: Instance | None, arguments: Instance | None) -> None:
     state = settings.state
     facts = state[state.facts].fields
-    peft_config = field(trainer, "peft_config") if trainer and _is_trl(trainer) else Const(None)
+    prepares = trainer_named(_name_of(trainer)).prepares_adapters
+    peft_config = field(trainer, "peft_config") if trainer and prepares else Const(None)
     if trainer and text_of(trainer.fields["model"]) is not None:  # TRL loads a model that it is given by name
         settings.read("model", "model", trainer.fields["model"])
         settings.adapter(peft_config, None)
         options = arguments.fields.get("model_init_kwargs", Const(None)) if arguments else Const(None)
-        table = Thing("dict") if is_none(options) else state.thing(options) or Thing("dict", is_open=True)
+        table = Instance("dict") if is_none(options) else state.thing(options) or Instance("dict", is_open=True)
         settings.loading(table._replace(fields={**table.fields, **trainer.fields, "name": trainer.fields["model"]}))
         settings.left_to_library.difference_update(OF_THE_MODEL)
         return
@@ -136,7 +141,7 @@ def _model(settings: Settings, model: Thing | None, trainer: Thing | None, argum
         return
 
     settings.loading(model)
-    settings.preparation(model, trainer_prepares=_is_trl(trainer))
+    settings.preparation(model, trainer_prepares=prepares)
     settings.adapter(model.fields.get("adapter", peft_config), model)
     is_trained = trainer is not None and state.thing(trainer.fields["model"]) is model
     if "other_model" in facts and not is_trained:
@@ -156,24 +161,28 @@ def _model(settings: Settings, model: Thing | None, trainer: Thing | None, argum
         settings.read("resizes_embedding", "resize_token_embeddings()", model.fields.get("resized", Const(False)))
 
 
-def _trainer(settings: Settings, trainer: Thing | None, arguments: Thing | None) -> None:
-    if trainer and _is_trl(trainer):
-        settings.put("trainer", "trl", Symbol(trainer.base).name)
-        if Symbol(trainer.base).name == "DPOTrainer":
-            settings.put("objective", "dpo", "DPOTrainer()")
-        if Symbol(trainer.base).name not in _MODELLED_IN_TRL:
-            settings.put("may_need_more", True, Symbol(trainer.base).name)
+def _trainer(settings: Settings, trainer: Instance | None, arguments: Instance | None) -> None:
+    if trainer:
+        settings.put("trainer", _name_of(trainer), f"{Symbol(trainer.base).name or 'Trainer'}()")
         if "max_seq_length" in trainer.fields:
             settings.read("seq_len", "max_seq_length", trainer.fields["max_seq_length"])
-    elif trainer:
-        settings.put("trainer", "transformers", "Trainer()")
     if trainer and (arguments is None or arguments.is_open) and not is_none(field(trainer, "args")):
         settings.unknown.update((*OF_THE_TRAINER, "seq_len"))
         if not settings.value("gradient_checkpointing"):
             settings.doubt("gradient_checkpointing")
 
 
-def _anywhere(settings: Settings, tokenizer: Thing | None, trees: Sequence[ast.Module]) -> None:
+def _task(settings: Settings, model: Instance | None, trainer: Instance | None) -> None:
+    """Decide the task by the trainer's class, or where that is for any task, by the model's head."""
+    trainer_class, model_class = (Symbol(thing.base).name if thing else "" for thing in (trainer, model))
+    is_known = trainer and trainer_of_package(Symbol(trainer.base).package)
+    by_trainer = trainer_named(_name_of(trainer)).classes.get(trainer_class, OTHER_TASK) if is_known else DEFAULT_TASK
+    for task, key in ((task_of_model_class(model_class), model_class), (by_trainer, f"{trainer_class}()")):
+        if task not in (None, DEFAULT_TASK):
+            settings.put("objective", task, key)
+
+
+def _anywhere(settings: Settings, tokenizer: Instance | None, trees: Sequence[ast.Module]) -> None:
     """These may sit in functions that only a library calls, so every line counts, followed or not."""
     nodes = [node for tree in trees for node in ast.walk(tree)]
     if any(map(_sets_pad_token, nodes)):
@@ -185,7 +194,7 @@ def _anywhere(settings: Settings, tokenizer: Thing | None, trees: Sequence[ast.M
     if any(map(_pads_to_full_length, nodes)):
         settings.put("fixed_length", True, "padding")
     lengths = {length for length in map(_length, nodes) if length}
-    if settings.value("trainer") != "trl":  # which cuts rows itself
+    if not trainer_named(settings.value("trainer") or PLAIN_TRAINER).cuts_rows:
         settings.unknown.add("seq_len")
     if len(lengths) == 1 and "seq_len" in settings.unknown:
         settings.layer["seq_len"] = Decision(lengths.pop(), Origin("assumed", settings.script_name))
@@ -215,10 +224,3 @@ def _length(node: ast.AST) -> int | None:
         name = node.targets[0].id.lower()
     value = getattr(getattr(node, "value", None), "value", None) if name in _LENGTH_NAMES else None
     return value if isinstance(value, int) and 1 < value <= _LONGEST else None
-
-
-def _unmodelled(facts: Mapping[str, Value], trainer: Thing | None) -> Iterator[str]:
-    if feature := text_of(facts.get("unmodelled")):
-        yield feature
-    if trainer and _is_trl(trainer) and Symbol(trainer.base).name not in _MODELLED_IN_TRL:
-        yield Symbol(trainer.base).name

@@ -9,7 +9,7 @@ from preflight.job.layer import Decision, Layer
 from preflight.job.record import COMMAND, PLANNED_MAPS, Origin
 from preflight.job.script.constants import is_dtype
 from preflight.job.script.state import State
-from preflight.job.script.values import Const, Symbol, Thing, Value, argument_of, is_none, text_of, truth
+from preflight.job.script.values import Const, Instance, Symbol, Value, argument_of, is_none, text_of, truth
 from preflight.job.settings import SETTING_BY_KEY
 from preflight.job.values import Expected
 
@@ -18,7 +18,7 @@ OF_THE_ADAPTER = ("method", "lora_rank", "lora_dropout", "lora_targets")
 SET_BY_CALLS = ("kbit_upcast", "gradient_checkpointing")
 
 
-def field(thing: Thing, *names: str) -> Value:
+def field(thing: Instance, *names: str) -> Value:
     """The first of these that it has. One that it certainly lacks reads as None does in Python."""
     values = [thing.fields[name] for name in names if name in thing.fields]
     return next(
@@ -32,6 +32,7 @@ class Settings:
         self.layer: Layer = {}
         self.unknown: set[str] = set()  # the script decides these, in a way that can't be read
         self.left_to_library: set[str] = set()
+        self.adapter_config: Instance | None = None
 
     def origin(self, key: str, *values: Value) -> Origin:
         argument = argument_of(*values)
@@ -70,7 +71,7 @@ class Settings:
             else:
                 self.layer.pop(setting, None)
 
-    def loading(self, model: Thing) -> None:
+    def loading(self, model: Instance) -> None:
         self.read("model", "from_pretrained()", model.fields.get("name"))
         self.read("dtype", "dtype" if "dtype" in model.fields else "torch_dtype", field(model, "dtype", "torch_dtype"))
         if "cast" in model.fields:
@@ -93,7 +94,7 @@ class Settings:
         else:
             self.unknown.add("device_map")
 
-    def quantization(self, holder: Thing) -> None:
+    def quantization(self, holder: Instance) -> None:
         value = field(holder, "quantization_config")
         config = holder if is_none(value) else self.state.thing(value, "quantization", "dict")
         if config is None and any(truth(holder.fields.get(key)) for key in ("load_in_4bit", "load_in_8bit")):
@@ -112,7 +113,7 @@ class Settings:
         self.read("compute_dtype", "bnb_4bit_compute_dtype", field(config, "bnb_4bit_compute_dtype"))
         self.read("double_quant", "bnb_4bit_use_double_quant", field(config, "bnb_4bit_use_double_quant"))
 
-    def preparation(self, model: Thing, trainer_prepares: bool) -> None:
+    def preparation(self, model: Instance, trainer_prepares: bool) -> None:
         upcast = model.fields.get("upcast", Const(False))
         if truth(upcast) or not trainer_prepares:
             self.read("kbit_upcast", "prepare_model_for_kbit_training()", upcast)
@@ -129,17 +130,21 @@ class Settings:
         elif not trainer_prepares:
             self.put("gradient_checkpointing", False, "gradient_checkpointing")
 
-    def adapter(self, value: Value, model: Thing | None) -> None:
-        adapter = self.state.thing(value, "adapter")
+    def adapter(self, value: Value, model: Instance | None) -> None:
+        adapter = self.adapter_config = self.state.thing(value, "adapter")
         config = self.state.thing(model.fields.get("config")) if model else None
         prefix = next(
             (t.fields["pre_seq_len"] for t in (model, config) if t and "pre_seq_len" in t.fields), Const(None)
         )
         if adapter and Symbol(adapter.base).name == "LoraConfig":
             self.put("method", "lora", "LoraConfig()")
-            for key, setting in LORA_KEYS.items():
-                self._lora_setting(setting, key, field(adapter, key))
-        elif adapter:
+            for row in filter(lambda row: row.setting, LORA_KEYS):
+                self._lora_setting(row.setting, row.name, field(adapter, row.name))
+        elif adapter and Symbol(adapter.base).name not in ("", "PrefixTuningConfig"):
+            self.unknown.update(OF_THE_ADAPTER)
+            self.put("method", "lora", f"{Symbol(adapter.base).name}()")
+            self.put("other_method", Symbol(adapter.base).name[: -len("Config")], f"{Symbol(adapter.base).name}()")
+        elif adapter and adapter.base:
             self.put("method", "prefix", "PrefixTuningConfig()")
             self.read("prefix_len", "num_virtual_tokens", field(adapter, "num_virtual_tokens"))
         elif not is_none(value) or prefix is None:

@@ -9,10 +9,11 @@ from typing import Sequence
 
 from preflight.base.errors import InputError
 from preflight.base.files import read_small_file
+from preflight.base.libraries import libraries_with, module_of
 
 SIZE_LIMIT_KIB = 512  # for the script and its modules together
 # A checkout of one of these beside the script is still the library.
-_LIBRARIES = ("torch", "transformers", "peft", "trl", "accelerate", "datasets", "deepspeed", "bitsandbytes")
+_LIBRARIES = tuple(map(module_of, libraries_with("core", "optional")))
 
 
 class Sources:

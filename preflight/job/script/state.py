@@ -6,7 +6,7 @@ from collections import ChainMap
 from itertools import count
 from typing import Callable, Mapping
 
-from preflight.job.script.values import Const, Ref, Scope, Thing, Value
+from preflight.job.script.values import Const, Instance, Ref, Scope, Value
 
 STEP_LIMIT = 100_000
 
@@ -17,10 +17,10 @@ class TooInvolvedError(Exception):
 
 class State:
     def __init__(self) -> None:
-        self._things: ChainMap[Ref, Thing] = ChainMap()
+        self._things: ChainMap[Ref, Instance] = ChainMap()
         self._addresses = count()
         self._steps = 0
-        self.facts = self.new(Thing("facts"))  # what the script has done with the libraries
+        self.facts = self.new(Instance("facts"))  # what the script has done with the libraries
         self.has_trained = False  # nothing after that bears on the job
 
     def step(self, cost: int = 1) -> None:
@@ -28,15 +28,15 @@ class State:
         if self._steps > STEP_LIMIT:
             raise TooInvolvedError
 
-    def new(self, thing: Thing) -> Ref:
+    def new(self, thing: Instance) -> Ref:
         ref = Ref(next(self._addresses))
         self._things[ref] = thing
         return ref
 
-    def __getitem__(self, ref: Ref) -> Thing:
+    def __getitem__(self, ref: Ref) -> Instance:
         return self._things[ref]
 
-    def thing(self, value: Value, *kinds: str) -> Thing | None:
+    def thing(self, value: Value, *kinds: str) -> Instance | None:
         found = self._things.get(value) if isinstance(value, Ref) else None
         return found if found and (found.kind in kinds or not kinds) else None
 
@@ -76,17 +76,17 @@ class State:
 class _Join:
     """What two arms agree on. Two models or configs, one from each arm, become one."""
 
-    def __init__(self, state: State, one: Mapping[Ref, Thing], other: Mapping[Ref, Thing]) -> None:
+    def __init__(self, state: State, one: Mapping[Ref, Instance], other: Mapping[Ref, Instance]) -> None:
         self.state, self.one, self.other = state, one, other
         self.pairs: dict[tuple[Ref, Ref], Ref] = {}
-        self.joined: dict[Ref, Thing] = {}
+        self.joined: dict[Ref, Instance] = {}
 
-    def things(self, changed: list[Ref]) -> dict[Ref, Thing]:
+    def things(self, changed: list[Ref]) -> dict[Ref, Instance]:
         for ref in changed:
             self.joined[ref] = self._thing(self.one[ref], self.other[ref])
         return self.joined
 
-    def _thing(self, one: Thing, other: Thing) -> Thing:
+    def _thing(self, one: Instance, other: Instance) -> Instance:
         fields = {**one.fields, **other.fields}
         self.state.step(len(fields) // 10)
         for name in fields:
@@ -94,7 +94,9 @@ class _Join:
                 fields[name] = self._value(one.fields[name], other.fields[name])
             elif one.kind != "scope":  # a variable that only one arm sets can be read only after that arm
                 fields[name] = None
-        return one._replace(fields=fields, is_open=one.is_open or other.is_open or one.base != other.base)
+        is_one_class = one.base == other.base
+        base = one.base if is_one_class or one.kind not in ("adapter", "trainer") else ""
+        return one._replace(fields=fields, is_open=one.is_open or other.is_open or not is_one_class, base=base)
 
     def _value(self, one: Value, other: Value) -> Value:
         if one == other or (isinstance(one, Const) and isinstance(other, Const) and one.value == other.value):

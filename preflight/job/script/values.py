@@ -28,7 +28,7 @@ class Symbol(NamedTuple):
 
 
 class Ref(NamedTuple):
-    """Where the State keeps a Thing."""
+    """Where the State keeps a Instance."""
 
     address: int
 
@@ -49,7 +49,7 @@ Value = Union[Const, Symbol, Ref, Items, Function, None]
 Scope = Tuple[Ref, ...]  # the innermost first
 
 
-class Thing(NamedTuple):
+class Instance(NamedTuple):
     """Whatever a script can change: its variables, a dict, its parsed arguments, a config, a model."""
 
     kind: str

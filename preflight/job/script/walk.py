@@ -15,10 +15,10 @@ from preflight.job.script.values import (
     Call,
     Const,
     Function,
+    Instance,
     Ref,
     Scope,
     Symbol,
-    Thing,
     Value,
     items_of,
     sequence,
@@ -27,6 +27,7 @@ from preflight.job.script.values import (
 
 # These leave a function's arguments and result as they are.
 _PLAIN_DECORATORS = ("record", "no_grad", "inference_mode", "staticmethod", "catch")
+_STEP_METHODS = ("compute_loss", "training_step")
 _DTYPE_ALIASES = {"torch.half": "torch.float16", "torch.float": "torch.float32"}
 
 
@@ -36,14 +37,14 @@ class Walk(Statements):
         self.sources = sources
         self.parsers = Parsers(self.state, invocation, self.after_init)
         variables = {name: Const(value) for name, value in invocation.environment.items()}
-        self.environment = self.state.new(Thing("dict", variables, is_open=True, base=builtins.ENVIRONMENT))
+        self.environment = self.state.new(Instance("dict", variables, is_open=True, base=builtins.ENVIRONMENT))
         self._modules: dict[str, Value] = {}
         self._running: list[ast.FunctionDef] = []
 
     def module(self, path: str, name: str) -> Ref:
         tree = self.sources.parse(path)
         variables: dict[str, Value] = {"__name__": Const(name), "__file__": Const(os.path.abspath(path))}
-        module = self._modules[os.path.abspath(path)] = self.state.new(Thing("scope", variables))
+        module = self._modules[os.path.abspath(path)] = self.state.new(Instance("scope", variables))
         self.run(tree.body, (module,))
         return module
 
@@ -93,11 +94,11 @@ class Walk(Statements):
                 fields.update(inherited.fields)
                 own |= inherited.own
                 base, is_open = inherited.base or base, is_open or inherited.is_open
-            elif isinstance(parent, Symbol) and parent.package in libraries.UNDERSTOOD:
+            elif isinstance(parent, Symbol) and libraries.is_understood(parent.package):
                 base = parent.dotted
             else:
                 is_open = is_open or parent != Symbol("object")
-        body = self.state.new(Thing("class", fields, is_open, base, frozenset(own)))
+        body = self.state.new(Instance("class", fields, is_open, base, frozenset(own)))
         self.run(node.body, (body, *scope))
         return body
 
@@ -146,7 +147,7 @@ class Walk(Statements):
             return None
         if not all(map(_is_plain, node.decorator_list)):  # click and hydra pass arguments of their own
             call = call._replace(is_open=True)
-        variables = self.state.new(Thing("scope", {**self._parameters(function, call), RESULT: Const(None)}))
+        variables = self.state.new(Instance("scope", {**self._parameters(function, call), RESULT: Const(None)}))
         self._running.append(node)
         returns = self.run(node.body, (variables, *function.scope))
         self._running.pop()
@@ -166,13 +167,16 @@ class Walk(Statements):
         if signature.vararg:
             values[signature.vararg.arg] = None
         if signature.kwarg:
-            values[signature.kwarg.arg] = self.state.new(Thing("dict", others, call.is_open))
+            values[signature.kwarg.arg] = self.state.new(Instance("dict", others, call.is_open))
         return values
 
-    def _instance(self, own_class: Thing, call: Call) -> Value:
+    def _instance(self, own_class: Instance, call: Call) -> Value:
         kind = libraries.kind_of(own_class.base)
         if kind == "trainer" or libraries.is_trainers_call(self.state, call):
-            return libraries.trainer(self.state, Symbol(own_class.base), call)
+            trainer = libraries.trainer(self.state, Symbol(own_class.base), call)
+            if any(name in own_class.fields for name in _STEP_METHODS):
+                self.state.update(trainer, {"compute_loss_func": Const(True)})
+            return trainer
         instance = self.state.new(own_class._replace(kind=kind or "object"))
         init = self.attribute(instance, "__init__")
         if isinstance(init, Function) and not kind:

@@ -19,12 +19,13 @@ class Context:
         self.batch, self.length = batch, resolved.job.seq_len
         self.tokens = batch * self.length
         self.training = training
-        self.has_padding = batch > 1 and not (resolved.job.unpadded and training and resolved.job.objective == "sft")
+        task = resolved.job.task
+        self.has_padding = batch > 1 and not (resolved.job.unpadded and training and task.sequences_per_row == 1)
         self.stores_gradients = stores_gradients  # False where they already exist, and new ones are added in place
         self.liger = (
             resolved.job.loss == "liger"
         )  # it replaces the norms, the gate and the rotation along with the loss
-        self.drops = training and resolved.job.objective != "dpo"  # DPO turns dropout off
+        self.drops = training and task.keeps_dropout
         self.stream_dtype: str = resolved.job.dtype  # of the embedding's output; masks and rotary tables follow it
         self.masks: dict[str, Tensor | None] = {}
         self.cache: list[Tensor] | None = None

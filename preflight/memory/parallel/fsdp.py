@@ -71,5 +71,5 @@ def _version(resolved: ResolvedJob) -> int:
 
 
 def _reshards(resolved: ResolvedJob) -> bool:
-    asked = f"{resolved.job.train_args.get('fsdp')} {fsdp_option(resolved, 'reshard_after_forward')}".lower()
+    asked = f"{' '.join(resolved.job.arguments.fsdp)} {fsdp_option(resolved, 'reshard_after_forward')}".lower()
     return "shard_grad_op" not in asked and fsdp_option(resolved, "reshard_after_forward") != "false"

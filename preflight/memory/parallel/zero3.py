@@ -11,7 +11,7 @@ from preflight.memory.parameters import Trainable
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.step import Footprint, ledger_with, model_copies, optimizer_for
 from preflight.memory.trace.autograd import ITEM_SIZE
-from preflight.model.architecture.layout import all_weights
+from preflight.model.architecture.components import all_weights
 
 
 def zero3_rank(device: Device) -> Footprint:

@@ -6,8 +6,9 @@ import os
 from typing import Any, Collection, Mapping
 
 from preflight.base.errors import InputError
+from preflight.model.architecture.components import count_params
 from preflight.model.architecture.config import read_shape
-from preflight.model.architecture.layout import LayerKind, count_params, layer_weights
+from preflight.model.architecture.layout import LayerKind, layer_weights
 from preflight.model.architecture.shape import Shape
 from preflight.model.files.safetensors import StoredTensor, read_header
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Dict, Iterator, Literal, NamedTuple
+from typing import Dict, Literal, NamedTuple
 
 from preflight.model.architecture.families import FAMILIES
 from preflight.model.architecture.shape import Shape
@@ -110,26 +110,6 @@ def vision_weights(shape: Shape) -> list[Weight]:
         Weight("vision", "plain", shape.vision_rest),
     ]
     return [weight._replace(unused=True) for weight in weights]
-
-
-def all_weights(shape: Shape) -> Iterator[tuple[Weight, int]]:
-    """Each distinct weight, with how many layers hold one. A tied head is left out."""
-    yield from ((weight, 1) for weight in (*vision_weights(shape), *input_weights(shape).values()))
-    kinds = [LayerKind()] * shape.encoder_layers + decoder_kinds(shape)
-    for kind in dict.fromkeys(kinds):
-        yield from ((weight, kinds.count(kind)) for weight in layer_weights(shape, kind).values())
-    yield from ((weight, 1) for weight in output_weights(shape).values() if not (shape.tied and weight.kind == "head"))
-
-
-def count_params(shape: Shape) -> int:
-    return sum(weight.params * layers for weight, layers in all_weights(shape))
-
-
-def linear_names(shape: Shape) -> tuple[str, ...]:
-    """The last part of each linear layer's name, as LoRA targets give it. The head is left out."""
-    names = (weight.name for weight, _ in all_weights(shape) if weight.kind in ("linear", "expert", "router"))
-    last_parts = dict.fromkeys(name.rpartition(".")[2] for name in names)
-    return tuple(part for part in last_parts if not part.isdigit())  # a number would match whole layers too
 
 
 def _norm(shape: Shape, width: int) -> Weight:

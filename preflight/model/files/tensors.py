@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Dict, Iterable, Mapping, Tuple
 
-from preflight.model.architecture.layout import Weight, all_weights
+from preflight.model.architecture.components import all_weights
+from preflight.model.architecture.layout import Weight
 from preflight.model.architecture.shape import Shape
 from preflight.model.files.safetensors import StoredTensor
 

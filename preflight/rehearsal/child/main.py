@@ -42,7 +42,7 @@ def _import_libraries(plan: Plan) -> None:
     if plan.trains:
         _ = modules["transformers"].Trainer
     if plan.uses_trl:
-        _ = modules["trl"].DPOTrainer if plan.objective == "dpo" else modules["trl"].SFTTrainer
+        getattr(modules["trl"], plan.trl_trainer)
 
 
 def _end_with_parent(work: str) -> None:

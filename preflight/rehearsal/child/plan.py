@@ -37,7 +37,8 @@ class Plan(NamedTuple):
     dora: bool = False
     modules_to_save: Sequence[str] = ()
     prefix_len: int = 128
-    objective: str = "sft"
+    trl_trainer: str = ""  # the class's name; empty for transformers' Trainer
+    has_pairs: bool = False  # each row is a chosen and a rejected answer
     loss: str = "full"
     eval_batch_size: int | None = None
     unpadded: bool | None = None
@@ -47,7 +48,7 @@ class Plan(NamedTuple):
     double_quant: bool = False
     kbit_upcast: bool = False
     device_map: bool = False
-    train_args: Mapping[str, Any] = MappingProxyType({})
+    step_options: Mapping[str, Any] = MappingProxyType({})
 
     @property
     def trains(self) -> bool:
@@ -55,7 +56,7 @@ class Plan(NamedTuple):
 
     @property
     def uses_trl(self) -> bool:
-        return "trl" in self.libraries
+        return bool(self.trl_trainer)
 
     @property
     def uses_peft(self) -> bool:

@@ -36,10 +36,10 @@ def build_trainer(plan: Plan, model: Any, tokenizer: Any, device: str) -> Any:
 def _trl_trainer(plan: Plan, model: Any, device: str) -> Any:
     """Over its releases, TRL has moved these settings from the trainer to its config, and renamed them."""
     trl, datasets = importlib.import_module("trl"), importlib.import_module("datasets")
-    name = plan.objective.upper()
+    name = plan.trl_trainer[: -len("Trainer")]
     trainer_class, config_class = getattr(trl, f"{name}Trainer"), getattr(trl, f"{name}Config", None)
     settings: dict[str, Any] = {"max_length": plan.seq_len, "max_seq_length": plan.seq_len}
-    if plan.objective == "dpo":
+    if plan.has_pairs:
         quarter = plan.seq_len // 4
         row = {"prompt": text_of(quarter), "chosen": text_of(3 * quarter - 1), "rejected": text_of(2 * quarter)}
         rows = [row] * _row_count(plan)
@@ -81,7 +81,7 @@ def _arguments(kind: Any, plan: Plan, device: str, **more: Any) -> Any:
         "report_to": [],
         "disable_tqdm": True,
         **more,
-        **{key: value for key, value in plan.train_args.items() if _takes(kind, key)},
+        **{key: value for key, value in plan.step_options.items() if _takes(kind, key)},
     }
     if plan.loss == "liger":
         arguments["use_liger_kernel"] = True

@@ -69,7 +69,7 @@ def test_the_keys_tell_the_trainer(decided, text, trainer):
         (AXOLOTL + "liger_fused_linear_cross_entropy: true", {"loss": None}),
         (AXOLOTL + "fsdp_config: {offload_params: true}", {"strategy": "fsdp", "offload": "all"}),
         (TRL + "beta: 0.1\nnum_processes: 2", {"objective": "dpo", "gpus": 2}),
-        (TRL + "beta: 0.04\nnum_generations: 8", {"objective": None, "may_need_more": True}),
+        (TRL + "beta: 0.04\nnum_generations: 8", {"objective": "grpo"}),
         (TRL + "model_init_kwargs: {dtype: bfloat16}", {"dtype": "bf16"}),
         (LAUNCH + "distributed_type: NO\nmixed_precision: no", {"gpus": 1, "mixed_precision": "no", "strategy": None}),
         (LAUNCH + "distributed_type: MULTI_GPU\nnum_machines: 2", {"gpus": 2, "strategy": "ddp"}),
@@ -79,7 +79,7 @@ def test_the_keys_tell_the_trainer(decided, text, trainer):
         (ZERO + "zero_stage: 2\n  offload_param_device: cpu", {"strategy": "zero2", "offload": None}),
         (ADAPTER + "use_dora: true\ntarget_modules:", {"method": "lora", "lora_rank": 32, "dora": True}),
         ("peft_type: PREFIX_TUNING\nnum_virtual_tokens: 20", {"method": "prefix", "prefix_len": 20}),
-        ("peft_type: IA3", {"method": None, "may_need_more": True}),
+        ("peft_type: IA3", {"method": "lora", "other_method": "IA3"}),
         ("max_source_length: 64\nmax_target_length: 32\nfsdp: 'false'\nfp16: true", {"seq_len": 96, "strategy": None}),
     ],
 )

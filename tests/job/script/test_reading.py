@@ -235,7 +235,7 @@ def test_a_script_that_cant_be_read_is_reported(source, cause, tmp_path):
     write_files(tmp_path, {"train.py": source})
     request = read("python train.py --lora_r 2").request
     assert request.layer["lora_rank"].value == 2
-    assert any(skip.id == "script" and cause in skip.reason for skip in request.skipped)
+    assert any(gap.id == "script" and cause in gap.reason for gap in request.gaps)
 
 
 def test_a_script_as_windows_saves_it(tmp_path):

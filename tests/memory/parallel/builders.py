@@ -1,7 +1,7 @@
 from preflight.job.record import Job
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.estimate import estimate_memory
-from preflight.model.architecture.layout import count_params
+from preflight.model.architecture.components import count_params
 from tests.rules.builders import LLAMA, SHAPE
 
 PARAMS = count_params(SHAPE)

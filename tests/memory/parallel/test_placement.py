@@ -8,9 +8,9 @@ import pytest
 from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.memory.parallel.placement import joined, place
-from preflight.memory.resolved_job import resolve_job
+from preflight.memory.resolved_job import resolve_choices
+from preflight.model.architecture.components import count_params
 from preflight.model.architecture.config import read_shape
-from preflight.model.architecture.layout import count_params
 from preflight.model.record import Model
 
 torch = pytest.importorskip("torch")
@@ -103,7 +103,7 @@ def our_summary(placement):
 def test_modules_land_where_the_real_planner_puts_them(release, real_planner, model_type, quant, monkeypatch):
     model = meta_model(model_type)
     shape = read_shape(model.config.to_dict())
-    resolved = resolve_job(
+    resolved = resolve_choices(
         Machine(packages={"transformers": release}), Model("m", shape=shape), shape, Job(quant=quant), None
     )
     plan, draw, spills = real_planner(model, quant, monkeypatch), random.Random(0), set()

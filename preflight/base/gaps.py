@@ -1,0 +1,39 @@
+"""Gaps: the parts of a job or a machine that preflight did not read, or does not model."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from preflight.base.findings import Phase, Skip
+
+RUN_IT = "Run the job for a few steps to be sure."
+# The user may know that these change nothing, so `--ignore` takes them.
+UNKNOWN_KEY, UNKNOWN_CALL = "unknown-key", "unknown-call"
+IGNORABLE = (UNKNOWN_KEY, UNKNOWN_CALL)
+NOT_MODELLED = "not-modelled"
+
+
+class Gap(NamedTuple):
+    """One thing that stands between a check and a firm answer."""
+
+    id: str
+    reason: str  # a clause that can follow "unknown:" in the headline
+    next_step: str = RUN_IT
+    can_fail: bool = True  # false for what only saves memory: a job that fits without it fits with it
+    phase: Phase = "training"  # the first phase that it puts in doubt
+    leaves_out: str = ""  # what the memory figure lacks because of it; the job may then need less than the figure
+
+    @property
+    def skip(self) -> Skip:
+        return Skip(self.id, self.reason)
+
+
+def not_modelled(feature: str, place: str = "", *, only_saves: bool = False) -> Gap:
+    """Return the gap for a feature that the job uses. `place` is where the job asks for it."""
+    reason = f"preflight doesn't model {feature}" + (f" ({place})" if place else "")
+    return Gap(NOT_MODELLED, reason, can_fail=not only_saves, leaves_out=feature)
+
+
+def unread(gap_id: str, reason: str, next_step: str) -> Gap:
+    """Return the gap for something that may decide any setting, those of loading too."""
+    return Gap(gap_id, reason, next_step, phase="loading")

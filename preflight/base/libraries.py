@@ -1,0 +1,60 @@
+"""The one list of the libraries that preflight knows, in the order in which it shows them."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+Role = Literal[
+    "core",  # every known-good set pins it
+    "optional",  # a job's settings or its trainer may need it
+    "shown",  # descriptions of a machine name its version
+    "trains",  # it, or anything that it requires, can stop a training job
+    "same-on-all-nodes",  # every rank of a job runs it, so their versions must agree
+    "often-a-checkout",  # people run it from a clone, which has no metadata
+    "parsed",  # facts are read from its installed source
+    "gpu-only",  # it can't be imported without a GPU
+]
+
+
+class Library(NamedTuple):
+    name: str  # of its distribution
+    roles: tuple[Role, ...]
+
+
+_CORE: tuple[Role, ...] = ("core", "shown", "trains", "same-on-all-nodes")
+_OPTIONAL: tuple[Role, ...] = ("optional", "shown", "trains", "same-on-all-nodes")
+
+LIBRARIES = (
+    Library("torch", _CORE),
+    Library("transformers", (*_CORE, "often-a-checkout", "parsed")),
+    Library("peft", (*_CORE, "often-a-checkout", "parsed")),
+    Library("accelerate", (*_CORE, "often-a-checkout")),
+    Library("bitsandbytes", (*_CORE, "often-a-checkout")),
+    Library("trl", (*_OPTIONAL, "often-a-checkout", "parsed")),
+    Library("datasets", (*_OPTIONAL, "often-a-checkout")),
+    Library("deepspeed", (*_OPTIONAL, "gpu-only")),
+    Library("flash-attn", (*_OPTIONAL, "gpu-only")),
+    Library("liger-kernel", ("optional", "same-on-all-nodes", "gpu-only")),
+    Library("tokenizers", ("shown", "same-on-all-nodes")),
+    Library("huggingface-hub", ("shown",)),
+    Library("safetensors", ("same-on-all-nodes",)),
+    Library("numpy", ("shown", "same-on-all-nodes")),
+    Library("triton", ("shown", "same-on-all-nodes")),
+    Library("torchvision", ("trains",)),
+    Library("torchaudio", ("trains",)),
+    Library("xformers", ("trains",)),
+    Library("llamafactory", ("trains", "same-on-all-nodes")),
+    Library("axolotl", ("trains", "same-on-all-nodes")),
+)
+
+
+def libraries_with(*roles: Role) -> tuple[str, ...]:
+    """Return the names of the libraries that have any of these roles."""
+    return tuple(library.name for library in LIBRARIES if not set(roles).isdisjoint(library.roles))
+
+
+def module_of(library: str) -> str:
+    return library.replace("-", "_")
+
+
+CORE_LIBRARIES = libraries_with("core")

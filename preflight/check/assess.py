@@ -1,0 +1,98 @@
+"""From the gathered records to an estimate and findings, with no input or output but for preflight's own tables."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
+
+from preflight.base.cache import Remember
+from preflight.base.findings import Finding, Skip
+from preflight.base.gaps import Gap, unread
+from preflight.data.length import with_data_length
+from preflight.job.gaps import media_gaps
+from preflight.job.layer import Request
+from preflight.job.remote_code import as_it_loads
+from preflight.job.resolve import resolve_job
+from preflight.job.saved import CheckOptions
+from preflight.machine.record import Gpu, Machine
+from preflight.matrix.record import Matrix
+from preflight.matrix.setup import Setup
+from preflight.memory.advice import with_advice
+from preflight.memory.estimate import cards_that_fit, estimate_memory
+from preflight.model.record import Model
+from preflight.rules.facts import Facts
+from preflight.rules.judge import Judgement, judge
+
+if TYPE_CHECKING:
+    from preflight.data.record import Data
+    from preflight.job.live import Live
+    from preflight.rehearsal.record import Rehearsal
+
+
+class Inputs(NamedTuple):
+    """All that a check has gathered."""
+
+    request: Request
+    machine: Machine
+    model: Model | None
+    matrix: Matrix
+    options: CheckOptions = CheckOptions()
+    data: Data | None = None
+    live: Live | None = None
+    rehearsal: Rehearsal | None = None
+    planned_with: Mapping[str, str] = MappingProxyType({})  # the known-good set that stands in for a missing torch
+
+    def setup(self) -> Setup:
+        """Return the model and the job as this machine's libraries make them."""
+        loaded = self.model and as_it_loads(self.model, self.machine, self.request)
+        job = with_data_length(resolve_job(self.request, self.machine, loaded), self.request, self.data)
+        gaps = (*job.gaps, *media_gaps(job, loaded, self.data, has_command=self.options.command is not None))
+        return Setup(self.machine, loaded, job.with_gaps(*(gap for gap in gaps if gap.id not in self.options.ignore)))
+
+
+class Assessment(NamedTuple):
+    inputs: Inputs
+    facts: Facts
+    judgement: Judgement
+    unpredicted: Gap | None = None  # why there is a model and no estimate
+    cards_that_fit: tuple[Gpu, ...] | None = None  # None unless there is an estimate and no card to compare it with
+    hinges: Mapping[str, Any] = MappingProxyType({})  # assumed settings, with usual values at which it wouldn't fit
+
+
+def assess(inputs: Inputs, remember: Remember = lambda name, key, compute: compute()) -> Assessment:
+    """Predict the job's memory, and run every rule. `remember` may keep the slow search for versions between runs."""
+    ignore = inputs.options.ignore
+    facts, unpredicted = _predict(inputs)
+    if facts.model and facts.estimate:
+        facts = facts._replace(estimate=with_advice(facts.estimate, facts.machine, facts.model, facts.job))
+
+    judgement = judge(facts, ignore)
+    if any(finding.wants for finding in judgement.findings):
+        from preflight.remedy.apply import with_remedy
+
+        def findings_on(machine: Machine) -> tuple[Finding, ...]:
+            return judge(_predict(inputs._replace(machine=machine, rehearsal=None))[0], ignore).findings
+
+        judgement = with_remedy(judgement, facts, findings_on, remember)
+    if facts.rehearsal is not None:
+        from preflight.rules.rehearsed import with_rehearsal
+
+        judgement = with_rehearsal(judgement, facts, facts.rehearsal)
+
+    cards, hinges = None, {}
+    if facts.model and facts.estimate and not facts.setup.gpus:
+        cards = cards_that_fit(facts.machine, facts.model, facts.job)
+    elif facts.model and facts.estimate and facts.estimate.fit == "fits" and inputs.options.command is not None:
+        from preflight.memory.assumptions import risky_assumptions
+
+        hinges = risky_assumptions(facts.machine, facts.model, facts.job)
+    return Assessment(inputs, facts, judgement, unpredicted, cards, hinges)
+
+
+def _predict(inputs: Inputs) -> tuple[Facts, Gap | None]:
+    machine, model, job = inputs.setup()
+    predicted = estimate_memory(machine, model, job) if model else None
+    facts = Facts(machine, model, job, None, inputs.matrix, inputs.data, inputs.live, inputs.rehearsal)
+    if isinstance(predicted, Skip):
+        return facts, unread(*predicted, "Add `--rehearse`, which measures it.")
+    return facts._replace(estimate=predicted), None

@@ -1,0 +1,114 @@
+"""Every gap of one check: in the job as it was read, in what is known of the machine, and in the findings."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from preflight.base.findings import Phase
+from preflight.base.gaps import Gap, unread
+from preflight.check.assess import Assessment
+from preflight.job.gaps import GUESSED, guesses_about
+from preflight.machine.packages import presence
+from preflight.machine.record import PROBES
+from preflight.rules.facts import Facts
+from preflight.rules.gpus import PLAN_INSTEAD
+from preflight.rules.judge import ids_that_stop_loading
+from preflight.rules.known_bad import MEMORY_IDS
+from preflight.rules.memory import MEMORY_TIGHT, OUT_OF_MEMORY
+
+_LIBRARIES = "libraries"
+_APPLY_THE_FIX = "Apply its fix below. If that is not so, add `--ignore {}`."
+_COSTLIER = {
+    "method": "full fine-tuning",
+    "dtype": "{} weights",
+    "batch_size": "batch {}",
+    "seq_len": "{:,} tokens",
+    "gradient_checkpointing": "checkpointing off",
+    "lora_rank": "rank {}",
+    "lora_targets": "adapters on all linear layers",
+}
+
+
+def open_gaps(assessment: Assessment) -> tuple[Gap, ...]:
+    """Return the gaps that no rehearsal has closed, with those that may explain the others first."""
+    facts, has_command = assessment.facts, assessment.inputs.options.command is not None
+    gaps = (
+        *_of_the_probes(facts),
+        *facts.job.gaps,
+        *guesses_about(facts.job, has_command=has_command),
+        *_of_the_model(assessment),
+        *_of_the_machine(facts),
+        *_of_the_findings(assessment),
+        *_of_the_assumptions(assessment),
+    )
+    if facts.rehearsal and facts.rehearsal.interrupted:
+        gaps += (Gap("rehearsal", "the rehearsal was interrupted", "Let it run to its end."),)
+    closed = _closed_by_rehearsal(facts)
+    return tuple(dict.fromkeys(gap for gap in gaps if gap.id not in closed))
+
+
+def _of_the_probes(facts: Facts) -> Iterator[Gap]:
+    for skip in facts.machine.skipped:
+        if skip.id in PROBES:
+            yield unread(*skip, "Run the check again. `preflight env` shows what each probe finds.")
+
+
+def _of_the_model(assessment: Assessment) -> Iterator[Gap]:
+    model = assessment.facts.model
+    if model and model.found_in is None:
+        yield unread("model", "the model could not be looked up", "Download it, or pass its folder with --model.")
+    elif assessment.unpredicted:
+        yield assessment.unpredicted
+
+
+def _of_the_machine(facts: Facts) -> Iterator[Gap]:
+    if not facts.setup.gpus:
+        reason = "the GPUs are unknown" if facts.setup.visible is None else "there is no usable NVIDIA GPU"
+        yield unread("no-gpu", reason, PLAN_INSTEAD)
+    elif facts.estimate and facts.estimate.fit == "unknown":
+        yield unread("gpu-memory", "the free memory of a GPU is unknown", PLAN_INSTEAD)
+    if not presence(facts.machine, "torch") or facts.machine.release_of("transformers") is None:
+        reason = "torch or transformers is missing, or its version is unknown"
+        yield unread(_LIBRARIES, reason, "Install them, or name the job's interpreter with --python.")
+
+
+def _of_the_findings(assessment: Assessment) -> Iterator[Gap]:
+    """Yield a gap for each failure that is only a warning because it rests on a guess."""
+    facts, findings = assessment.facts, assessment.judgement.findings
+    at_loading = ids_that_stop_loading(facts.matrix)
+    if facts.estimate and facts.estimate.load_fit == "fits":
+        at_loading.difference_update(MEMORY_IDS)
+    for finding in findings:
+        if finding.fails_if:
+            reason = f"it fails if {finding.fails_if} [{finding.id}]"
+            phase: Phase = "loading" if finding.id in at_loading else "training"
+            yield Gap(finding.id, reason, _APPLY_THE_FIX.format(finding.id), phase=phase)
+
+    # A warning that explains the memory replaces the memory's own finding, and must not hide its gap.
+    reported = {*assessment.inputs.options.ignore, *(finding.id for finding in findings)}
+    has_error = any(finding.severity == "error" for finding in findings)
+    if facts.estimate and facts.estimate.fit in ("tight", "no") and reported.isdisjoint(MEMORY_IDS) and not has_error:
+        problem = MEMORY_TIGHT if facts.estimate.fit == "tight" else OUT_OF_MEMORY
+        yield Gap(problem.id, "it may not fit in GPU memory", "Apply the fix below.")
+
+
+def _of_the_assumptions(assessment: Assessment) -> Iterator[Gap]:
+    if hinges := assessment.hinges:
+        costlier = " or ".join(_COSTLIER[name].format(value) for name, value in hinges.items())
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in hinges)
+        yield Gap(GUESSED, f"some settings were assumed, and it would not fit with {costlier}", f"Give them: {flags}.")
+
+
+def _closed_by_rehearsal(facts: Facts) -> set[str]:
+    """Return the ids of the gaps that a rehearsal ran.
+
+    It is a stand-in job: it runs the installed libraries and the model's own layers, and nothing of a script, of a
+    trainer that it stands in for, or of a feature that isn't modelled.
+    """
+    rehearsal, job, gpus = facts.rehearsal, facts.job, facts.setup.gpus
+    if not (rehearsal and rehearsal.memory and gpus and gpus[0].free_mib is not None):
+        return set()
+    if not job.trainer_spec.is_modelled or job.may_need_more:
+        return {_LIBRARIES}
+    is_rough = facts.model is not None and facts.model.shape_is_inferred
+    return {_LIBRARIES, "memory", *(MEMORY_IDS if is_rough else ())}

@@ -1,0 +1,77 @@
+"""The gaps that show only in the whole job: its task, its method, and the settings that had to be guessed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Iterator
+
+from preflight.base.gaps import NOT_MODELLED, UNKNOWN_KEY, Gap, not_modelled, unread
+from preflight.job.record import SAVED_JOB, Job, Origin
+from preflight.model.architecture.components import untraced_inputs
+from preflight.model.record import Model
+
+if TYPE_CHECKING:
+    from preflight.data.record import Data
+
+GUESSED = "guessed"
+# A wrong guess at one of these makes it another job. Each has its name in words, and the flag that settles it.
+_DECISIVE_SETTINGS = {
+    "method": ("what is trained", "--method"),
+    "quant": ("whether the model is quantized", "--quant"),
+    "batch_size": ("the batch size", "--batch-size"),
+}
+
+
+def unmodelled_parts(job: Job) -> Iterator[Gap]:
+    if job.trains and not job.task.is_modelled:
+        yield not_modelled(job.task.title, _place(job, "objective"))
+    if job.other_method:
+        # Any way of tuning part of the weights takes less than tuning them all.
+        yield not_modelled(job.other_method, _place(job, "method"), only_saves=job.method == "full")
+
+
+def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command: bool) -> Iterator[Gap]:
+    """Yield a gap where the rows have images, or where the model takes them and nothing shows that they have none."""
+    is_flag = job.origins["images"].kind == "flag"
+    has_media = True if data and data.has_media and not is_flag else job.images
+    takes = untraced_inputs(model.shape) if model and model.shape else []
+    if has_media and (takes or is_flag):
+        yield not_modelled("rows with images, video or audio", _place(job, "images") if job.images else "")
+    elif takes and has_media is None and data is None and _is_described(job, has_command):
+        reason = f"the model takes {takes[0]}, which preflight doesn't model, and the data was not read"
+        yield Gap(NOT_MODELLED, reason, "If the rows are only text, add `--no-images`.", leaves_out=f"any {takes[0]}")
+
+
+def guesses_about(job: Job, *, has_command: bool) -> Iterator[Gap]:
+    """Yield the gaps of a job that its command or its config describes only in part."""
+    if job.model is None:
+        if has_command or any(gap.id == UNKNOWN_KEY for gap in job.gaps):
+            source = "command" if has_command else "config"
+            yield unread("model", f"the {source} doesn't show which model it loads", "Name it with --model.")
+        return
+    if not _is_described(job, has_command):
+        return
+    settings = [name for name in _DECISIVE_SETTINGS if job.is_assumed(name) and _matters(name, job, has_command)]
+    if settings:
+        subjects, flags = zip(*(_DECISIVE_SETTINGS[name] for name in settings))
+        script = next(filter(None, (job.origins[name].where for name in settings)), None)
+        source = script or ("the command" if has_command else job.origins["model"].where)
+        reason = f"{source} doesn't show {' or '.join(subjects)}"
+        yield unread(GUESSED, reason, f"Say so with {' and '.join(flags)}.")
+
+
+def _is_described(job: Job, has_command: bool) -> bool:
+    """Return whether a command or a config stands for the job. Else the flags and their stated defaults are the job."""
+    model = job.origins.get("model", Origin("assumed"))
+    return has_command or (model.kind == "file" and not model.key.startswith(SAVED_JOB))
+
+
+def _matters(setting: str, job: Job, has_command: bool) -> bool:
+    """A config that doesn't ask for quantization has none, unless a script that was read may add it."""
+    if setting == "quant":
+        return has_command and bool(job.origins[setting].where)
+    return setting == "method" or (has_command and job.trains)
+
+
+def _place(job: Job, setting: str) -> str:
+    origin = job.origins[setting]
+    return "" if origin.kind == "flag" else origin.place

@@ -1,0 +1,7 @@
+"""Classification of texts, tokens, images or audio."""
+
+from __future__ import annotations
+
+from preflight.tasks.spec import Task
+
+SPEC = Task("classification", heads=("Classification",))

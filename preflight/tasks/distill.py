@@ -1,0 +1,7 @@
+"""Distillation: the model learns from the outputs of a teacher model."""
+
+from __future__ import annotations
+
+from preflight.tasks.spec import Task
+
+SPEC = Task("distillation")

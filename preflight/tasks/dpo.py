@@ -1,0 +1,16 @@
+"""Direct preference optimization: a chosen and a rejected answer, scored by the model and by a reference."""
+
+from __future__ import annotations
+
+from preflight.tasks.spec import Task
+
+SPEC = Task(
+    "DPO",
+    is_modelled=True,
+    columns=("chosen", "rejected"),
+    sequences_per_row=2,
+    has_reference=True,
+    loss="log-probabilities",
+    keeps_dropout=False,
+    trl_trainer="DPOTrainer",
+)

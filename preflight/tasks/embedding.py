@@ -1,0 +1,7 @@
+"""Training a model that turns texts into vectors."""
+
+from __future__ import annotations
+
+from preflight.tasks.spec import Task
+
+SPEC = Task("the training of an embedding model")

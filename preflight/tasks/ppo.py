@@ -1,0 +1,7 @@
+"""Proximal policy optimization, with a reward model and a value model."""
+
+from __future__ import annotations
+
+from preflight.tasks.spec import Task
+
+SPEC = Task("PPO")

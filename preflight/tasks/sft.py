@@ -1,0 +1,19 @@
+"""Supervised fine-tuning, and continued pre-training."""
+
+from __future__ import annotations
+
+from preflight.tasks.spec import Task
+
+SPEC = Task(
+    "supervised fine-tuning",
+    is_modelled=True,
+    heads=(
+        "CausalLM",
+        "LMHeadModel",
+        "ConditionalGeneration",
+        "Seq2SeqLM",
+        "ImageTextToText",
+        "Vision2Seq",
+        "MultimodalLM",
+    ),
+)

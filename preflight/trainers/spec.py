@@ -1,0 +1,76 @@
+"""What a trainer declares. The stages read these fields, and never compare a trainer's name."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import Any, Callable, Literal, Mapping, NamedTuple, Sequence
+
+from preflight.base.findings import Severity
+from preflight.job.formats.datasets import Datasets, datasets_in_keys
+from preflight.job.formats.keys import Key, Situation
+from preflight.job.formats.reading import Reading
+from preflight.job.layer import Layer
+from preflight.job.training_arguments import TrainingArguments
+
+Config = Mapping[str, Any]
+# Each is a package, and the topic of its facts that lists a class's fields.
+TRAINING_ARGUMENTS = (("transformers", "arguments"), ("transformers", "seq2seq_arguments"))
+
+
+class NoChatTemplate(NamedTuple):
+    """What a trainer does when it needs the tokenizer's chat template, and there is none."""
+
+    severity: Severity
+    outcome: str
+    fix: str | None = None  # None for the rule's own
+
+
+class Trainer(NamedTuple):
+    """The defaults describe transformers' own Trainer, in a script of the user's."""
+
+    title: str
+    package: str
+    keys: Sequence[Key]  # its one table, for reading a config, for defaults and for the wording of fixes
+
+    # How a job for it is recognized.
+    is_its_config: Callable[[Config], bool] = lambda config: False
+    commands: Mapping[str, str | None] = MappingProxyType({})  # each with its task, where the command tells it
+    other_spellings: Mapping[str, str] = MappingProxyType({})  # of its program, or of a whole command
+    classes: Mapping[str, str] = MappingProxyType({})  # its trainer classes, each with its task
+    script_helpers: str = ""  # the module with the DEFAULTS of its dataclasses, and the FUNCTIONS that scripts call
+
+    # How it is started.
+    launcher: Literal["accelerate", "torchrun"] = "accelerate"  # that its command starts by itself
+    launcher_presets: Mapping[str, Mapping[str, str]] = MappingProxyType({})  # each as `accelerate launch` flags
+    override_form: Literal["--some_key value", "--some-key value", "some_key=value"] = "--some_key value"
+    needs: tuple[str, ...] = ()  # libraries, besides torch, transformers and those that the job's settings need
+
+    # How it takes its arguments.
+    datasets: Callable[[Reading, str], Datasets] = datasets_in_keys
+    takes_training_arguments: bool = True  # false where it translates keys of its own into them
+    argument_classes: Mapping[str, tuple[str, str]] = MappingProxyType({})  # each task's subclass of them
+    script_arguments: tuple[str, str] | None = None  # the facts that list what its own scripts take besides
+    own_arguments: tuple[str, ...] = ()  # that it still takes where transformers has removed them
+    adjust_arguments: Callable[[Config, TrainingArguments], TrainingArguments] = lambda config, arguments: arguments
+    overrule: Callable[[Situation], Layer] = lambda situation: {}  # the settings that it has, whatever was asked
+    default_logging_steps: int | None = 500  # None where it depends on the release
+    default_epochs: int = 3
+    chooses_bf16: bool = False  # where the job doesn't say
+
+    # How it loads the model.
+    loads_straight_to_gpu: bool = False
+    asks_to_trust_code: bool = True  # transformers asks at the terminal only where trust_remote_code is left out
+    does_without_flash_attn: bool = False
+    prepares_adapters: bool = False  # it calls peft itself, and casts the adapters as TRL does
+
+    # How it treats the tokenizer and the data.
+    sets_pad_token: bool = False
+    resize_fix: str | None = None  # where it has a key that resizes the embedding
+    no_chat_template: NoChatTemplate | None = None
+    needs_known_layout: bool = False  # it finds the text by the names of the columns
+    cuts_rows: bool = False
+
+    # How it trains.
+    saves_at_the_end: bool = False
+    stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
+    is_modelled: bool = True  # false where the plain Trainer stands in for it, in memory and in a rehearsal
