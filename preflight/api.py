@@ -58,7 +58,7 @@ def check(
 
 
 def require(model: Path | None = None, **arguments: Any) -> Report:
-    """Like `check`, but raises PreflightError where the verdict is no-go. An unknown verdict raises nothing."""
+    """Return the report as `check` does, but raise PreflightError on no-go. An unknown verdict raises nothing."""
     report = check(model, **arguments)
     if report.verdict == "no-go":
         raise PreflightError(f"this job would fail\n\n{report}", report)

@@ -13,7 +13,10 @@ _TYPING_FORMS: dict[object, object] = {tuple: Tuple, frozenset: FrozenSet, list:
 
 
 def field_type(record: Any, field: str) -> Any:
-    """Gives the type in the forms of `typing` on every Python: `tuple[int] | None` is `Optional[Tuple[int]]`."""
+    """Return a field's type in the forms of `typing`.
+
+    On every Python, `tuple[int] | None` is `Optional[Tuple[int]]`.
+    """
     annotation = record.__annotations__[field]
     text = getattr(annotation, "__forward_arg__", annotation)
     return _evaluated(text, record.__module__) if isinstance(text, str) else annotation
@@ -26,7 +29,7 @@ def _evaluated(annotation: str, module: str) -> Any:
 
 
 class _Type:
-    """Stands for a type while an annotation is evaluated, and gives it the `|` and `[]` that Python 3.8 lacks."""
+    """A wrapper for a type while an annotation is evaluated. It adds the `|` and `[]` that Python 3.8 lacks."""
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
@@ -64,7 +67,7 @@ class _Names(Dict[str, _Type]):
 
 
 def _imported_for_types(module: Any, name: str) -> object:
-    """Makes an import that stands under TYPE_CHECKING, and so is only in the module's source."""
+    """Import and return a name that the module imports only under TYPE_CHECKING, by reading its source."""
     import ast
 
     with open(module.__file__, "rb") as file:

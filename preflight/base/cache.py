@@ -15,7 +15,7 @@ Remember = Callable[[str, object, Callable[[], Any]], Any]  # `cached`, or anyth
 
 
 def cached(name: str, key: object, compute: Callable[[], T]) -> T:
-    """What `compute` gave for this key last time, else what it gives now.
+    """Return what `compute` gave for this key last time, else what it gives now.
 
     The key and the value must be JSON-able, and the value comes back as JSON reads it (tuples as lists), hit or miss.
     Each name keeps only its latest key.
@@ -33,7 +33,10 @@ def cached(name: str, key: object, compute: Callable[[], T]) -> T:
 
 
 def file_stamp(path: str) -> tuple[int, ...] | None:
-    """For keys: it changes whenever the file is written or replaced, or a folder gains or loses an entry."""
+    """Return a stamp for cache keys.
+
+    It changes when the file is written or replaced, or a folder gains or loses an entry.
+    """
     try:
         status = os.stat(path)
     except OSError:

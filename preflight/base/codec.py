@@ -30,20 +30,20 @@ class Node:
         return self.table().get(key) is not None
 
     def table(self) -> Mapping[str, Any]:
-        """Gives an object as it stands, with its nulls."""
+        """Return the JSON object unchanged, with its nulls."""
         if self.value is not None and not isinstance(self.value, abc.Mapping):
             self.refuse("an object, in braces")
         return self.value or {}
 
     def entries(self) -> dict[str, Node]:
-        """Gives an object's values by name, without its nulls."""
+        """Return an object's values by name, without its nulls."""
         for name in self.table():
             if not name.isprintable():
                 self.fail(f"has the key {name!r:.60}, which is not a name")
         return {name: self[name] for name in self.table() if name in self}
 
     def items(self) -> list[Node]:
-        """Gives a list's items, without its nulls."""
+        """Return a list's items, without its nulls."""
         if self.value is not None and not isinstance(self.value, list):
             self.refuse("a list, in square brackets")
         numbered = enumerate(self.value or ())
@@ -54,7 +54,7 @@ class Node:
         return Node({**self.table(), **absent}, self.file_name, self.path)
 
     def one_of(self, spellings: Mapping[str, T]) -> T:
-        """Gives the choice that the value spells. `spellings` are in lower case."""
+        """Return the choice that the value names. `spellings` are in lower case."""
         spelling = str(self.value).strip().lower()
         if self.value is None or spelling not in spellings:
             self.refuse("one of " + ", ".join(dict.fromkeys(map(str, spellings.values()))))
@@ -68,7 +68,7 @@ class Node:
 
 
 def to_json(value: Any, converters: Converters | None = None, *, omit_defaults: bool = False) -> Any:
-    """Gives plain JSON values. Converters are for fields, and take the value. `omit_defaults` also omits None."""
+    """Return plain JSON values. Converters are for fields, and take the value. `omit_defaults` also omits None."""
     converters = converters or {}
 
     def plain(value: Any) -> Any:
@@ -93,9 +93,9 @@ def from_json(kind: type[T], node: Node, converters: Converters | None = None) -
 @overload
 def from_json(kind: object, node: Node, converters: Converters | None = None) -> Any: ...
 def from_json(kind: Any, node: Node, converters: Converters | None = None) -> Any:
-    """Gives a value of this type, or raises InputError. Converters take the Node.
+    """Return a value of this type, or raise InputError. Converters take the Node.
 
-    A record passes over keys that it lacks, which a later release may have written. An absent key takes the field's
+    A record ignores keys that it lacks, which a later release may have written. An absent key takes the field's
     default. Without a default it is None or empty where the type allows that, and else a converter may supply it.
     """
     converters = converters or {}

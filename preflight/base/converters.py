@@ -14,7 +14,7 @@ _LARGEST_FIGURE = 2**31
 
 
 def amount(node: Node) -> int:
-    """Gives a whole number, which may be written as text or with a fraction."""
+    """Return a whole number, which may be written as text or with a fraction."""
     if node.value is None:
         return 0
     text = str(node.value).strip()
@@ -22,7 +22,7 @@ def amount(node: Node) -> int:
 
 
 def figure(kind: type) -> Callable[[Node], Any]:
-    """Gives a converter for a number that is safe to compute with."""
+    """Return a converter for a number that is safe to compute with."""
 
     def convert(node: Node) -> Any:
         number: Any = from_json(kind, node)
@@ -41,7 +41,7 @@ def any_text(node: Node) -> str:
 
 
 def line(node: Node) -> str:
-    """Gives text without the control characters that would steer a terminal."""
+    """Return one line of text. Control characters are refused, since a terminal would act on them."""
     text = "" if node.value is None else str(node.value).strip()
     if isinstance(node.value, (list, dict)) or re.search(r"[\x00-\x1f\x7f-\x9f]", text):
         node.refuse("one line of text")

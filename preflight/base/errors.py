@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class PreflightError(RuntimeError):
-    """The job would fail. The message holds the report's text, and `report` the report."""
+    """The error raised when the job would fail. The message holds the report's text, and `report` the report."""
 
     def __init__(self, message: str, report: Report | None = None) -> None:
         super().__init__(message)

@@ -36,7 +36,7 @@ def _read_limited(file: BinaryIO, name: object) -> bytes:
 
 
 def as_text(content: bytes) -> str:
-    """UTF-8, or the UTF-16 that a PowerShell redirect writes."""
+    """Decode UTF-8, or the UTF-16 that a PowerShell redirect writes."""
     return content.decode(json.detect_encoding(content), "replace")
 
 
@@ -59,7 +59,7 @@ def parse_json_object(content: bytes, path: str | os.PathLike[str]) -> dict[str,
 
 
 def write_atomically(path: str, text: str) -> None:
-    """The file ends up with all of the text, or stays as it was."""
+    """Write all of the text to the file, or leave the file as it was."""
     if os.path.isfile(path) and not os.access(path, os.W_OK):
         raise InputError(f"can't write {path}: it is read-only")
     try:

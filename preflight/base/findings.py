@@ -14,7 +14,7 @@ class Finding(NamedTuple):
     message: str
     fix: str = ""
     sources: tuple[str, ...] = ()
-    wants: tuple[str, ...] = ()  # requirements, such as "transformers>=4.51", where a change of versions is the cure
+    wants: tuple[str, ...] = ()  # requirements, such as "transformers>=4.51", where a change of versions is the fix
     fails_if: str = ""  # on a warning that is no error only because of a guess: what would make the failure certain
 
 

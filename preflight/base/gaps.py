@@ -14,7 +14,7 @@ NOT_MODELLED = "not-modelled"
 
 
 class Gap(NamedTuple):
-    """One thing that stands between a check and a firm answer."""
+    """One thing that keeps a check from giving a certain answer."""
 
     id: str
     reason: str  # a clause that can follow "unknown:" in the headline

@@ -11,7 +11,7 @@ _LEADING_NUMBERS = re.compile(r"v?(\d{1,9}(?:\.\d{1,9})*)")
 
 
 def release(text: str | None) -> Release | None:
-    """The leading numbers, padded to three: "4.45.0.dev0" and "4.45" are both (4, 45, 0)."""
+    """Return the leading numbers, padded to three: "4.45.0.dev0" and "4.45" are both (4, 45, 0)."""
     found = _LEADING_NUMBERS.match(text or "")
     if not found:
         return None

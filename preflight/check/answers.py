@@ -19,7 +19,7 @@ _LOADING_STAGES = ("import", "cuda", "bitsandbytes", "tokenizer", "build", "load
 
 
 def answers_for(facts: Facts, findings: Sequence[Finding], doubts: Sequence[Gap]) -> Answers:
-    """Return both answers. Neither is yes while an error or a gap stands in its way."""
+    """Return the load and train answers. Neither is yes while an error or a gap affects it."""
     errors = {finding.id for finding in findings if finding.severity == "error"}
     estimate = facts.estimate
     # Whether too little memory stops loading is for the estimate to say.
@@ -43,7 +43,10 @@ def _with_doubts(answer: Answer | None, doubts: Sequence[Gap]) -> Answer:
 
 
 def _by_errors(errors: set[str], fit: Fit | None) -> Answer | None:
-    """Return no, unless memory is short too: then its figures say more than a count."""
+    """Return the answer "no" for these errors.
+
+    If memory is short too, return None: its figures say more than a count.
+    """
     return Answer("no", f"{counted(len(errors), 'error')} below") if errors and fit != "no" else None
 
 

@@ -42,7 +42,7 @@ def conclude(assessment: Assessment) -> Report:
         live=facts.live,
         outcome={},
         job=facts.job._replace(method="other") if facts.job.other_method else facts.job,
-        model=inputs.model,  # all of it, since another transformers may run the code that this one passes over
+        model=inputs.model,  # all of it, since another transformers may run the code that this one ignores
         data=facts.data,
         machine=facts.machine,
         gpus=facts.setup.gpus,

@@ -44,7 +44,10 @@ class Criteria(NamedTuple):
         data: Data | None = None,
         live: Live | None = None,
     ) -> Assessment:
-        """Return the assessment without `moot`: the findings that can't be known yet, or that the script is past."""
+        """Return the assessment without the `excluded` findings.
+
+        Those can't be known yet, or concern a step that the script has already passed.
+        """
         if machine.env.get(VARIABLE, "0").strip() in _ASKS_FOR_CPU:
             moot = {*moot, *DRIVER_FAULTS}
         options = CheckOptions(
@@ -89,6 +92,6 @@ def _ids(assessment: Assessment, severity: str) -> set[str]:
 
 
 def _choices_of_card(machine: Machine) -> Iterator[Machine]:
-    """The script may still set CUDA_VISIBLE_DEVICES, to any one of the cards."""
+    """Yield the machine once for each card, since the script may still set CUDA_VISIBLE_DEVICES to any one."""
     for index in range(len(machine.gpus or ()) or 1):
         yield machine._replace(env={**machine.env, VARIABLE: str(index)})

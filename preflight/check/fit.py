@@ -49,7 +49,7 @@ def _verdict(cells: Sequence[LargestBatch], gaps: Sequence[Gap]) -> Verdict:
 
 
 def _jobs(request: Request, machine: Machine, model: Model) -> Iterator[Job]:
-    """Each is resolved afresh, so that `check` with the same flags judges the same job."""
+    """Yield the table's jobs. Each is resolved separately, so that `check` with the same flags judges the same job."""
 
     def choices(setting: str, usual: tuple[object, ...]) -> tuple[object, ...]:
         return (request.layer[setting].value,) if setting in request.layer else usual
@@ -66,7 +66,7 @@ def _jobs(request: Request, machine: Machine, model: Model) -> Iterator[Job]:
 
 
 def _lengths(model: Model) -> tuple[int, ...]:
-    """A learned position table is a hard limit; rotary positions are not."""
+    """Return the table's sequence lengths. A learned position table is a hard limit; rotary positions are not."""
     shape = model.shape
     if shape is None or not shape.positions or FAMILIES[shape.family].position_offset is None:
         return LENGTHS

@@ -49,7 +49,7 @@ class Where(NamedTuple):
 
     @property
     def saved(self) -> Mapping[str, Any]:
-        """Empty unless the machine's file is a whole report."""
+        """Return the saved report, which is empty unless the machine's file is a whole report."""
         opened = self.open().opened
         return opened.report if opened else {}
 
@@ -136,7 +136,7 @@ def _gather_command(command: str | Sequence[str], configs: Request, where: Where
 
 
 def _without_replaced_parallelism(given: Request, flagged: Request) -> Request:
-    """--parallel replaces both the command's strategy and its device map."""
+    """Return the request without its strategy and its device map if --parallel is given, which replaces both."""
     both = {"strategy", "device_map"}
     if both.isdisjoint(flagged.layer):
         return given

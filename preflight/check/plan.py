@@ -13,7 +13,7 @@ _CARD_PROBES = ("gpu", "libcudart", "torch-build")
 
 
 def with_assumed_cards(machine: Machine, name: str, count: int) -> Machine:
-    """The machine with idle cards of this kind, and without its driver and torch's build."""
+    """Return the machine with idle cards of this kind, and without its driver and torch's build."""
     if machine.os == "macos":  # no Mac takes such a card, so the job will run on another host
         machine = machine._replace(os="linux", arch=None, ram_mib=None, shm_mib=None, bitsandbytes_binaries=None)
     packages = dict(machine.packages)
@@ -34,7 +34,7 @@ def with_assumed_cards(machine: Machine, name: str, count: int) -> Machine:
 
 
 def with_planned_packages(machine: Machine, packages: Mapping[str, str]) -> Machine:
-    """The machine as if this set were installed, with whatever else the job needs."""
+    """Return the machine as if this set were installed, with whatever else the job needs."""
     return machine._replace(
         python=None if "python" in packages else machine.python,
         packages={name: version for name, version in packages.items() if name != "python"},

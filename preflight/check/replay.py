@@ -72,7 +72,10 @@ def own_entries(matrix: Matrix) -> dict[str, Any] | None:
 
 
 def _with_saved_entries(matrix: Matrix, saved: Mapping[str, Any], file_name: str) -> Matrix:
-    """An entry whose id is taken gives way, so that `--matrix` can bring a newer form of it."""
+    """Return the matrix with the saved entries added.
+
+    One whose id is already used is dropped, so that `--matrix` can supply a newer form of it.
+    """
     from preflight.matrix.validate import validate
 
     tables = {key: saved[key] for key in ("format", *_OWN_TABLES) if key in saved}
@@ -106,7 +109,7 @@ def saved_run(report: Mapping[str, Any], file_name: str) -> SavedRun:
 
 
 def _outcome(report: Node) -> dict[str, Any]:
-    """It is only passed on, once the parts that the Markdown shows are known to be of their kinds."""
+    """Return the saved `crash` and `measured` unchanged, after checking the types of what the Markdown shows."""
     for part in (report["crash"]["error"], *report["crash"]["causes"].items()):
         part.table()
     amount(report["measured"]["peak_allocated_mib"])

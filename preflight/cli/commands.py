@@ -19,7 +19,7 @@ def subcommand(name: str) -> click.Command:
 
 
 class _OnDemand(click.Group):
-    """A check doesn't wait for the other subcommands' imports."""
+    """A group that imports a subcommand only when it is needed, so that a check doesn't wait for the others."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(NAMES)

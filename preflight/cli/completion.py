@@ -53,7 +53,7 @@ def _models() -> list[str]:
 
 
 def _cards() -> list[str]:
-    """With hyphens, since bash would take a name with spaces as several words."""
+    """Return the cards' names with hyphens, since bash would take a name with spaces as several words."""
     return [
         re.sub(r"[^\w.]+", "-", re.sub("^(?:NVIDIA )?(?:GeForce |Tesla )?", "", name)).strip("-")
         for name in card_names()

@@ -11,7 +11,10 @@ from preflight.job.values import Paths, Switch
 
 
 def job_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Values stay text, and None where not given: the table reads them, as it does for the API and for files."""
+    """Add the job's flags to a command.
+
+    Values stay text, and None where not given: the table reads them, as it does for the API and for files.
+    """
     for setting in reversed(SETTINGS):
         if isinstance(setting.kind, Switch):
             both_forms = f"{setting.flag}/{setting.flag.replace('--', '--no-')}"
@@ -30,7 +33,7 @@ def _none_if_empty(context: click.Context, parameter: click.Parameter, values: t
 
 
 def canonical_flag(typed: str) -> str:
-    """`--batch_size` and `--per_device_train_batch_size` are both `--batch-size`."""
+    """Return a flag's standard spelling. `--batch_size` and `--per_device_train_batch_size` are both `--batch-size`."""
     key = typed.lower().replace("-", "_")
     setting = SETTING_BY_KEY.get(key)
     return (setting.name if setting else key).replace("_", "-")

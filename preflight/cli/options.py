@@ -1,4 +1,4 @@
-"""What the subcommands share: options, exit statuses and the care for `--output`."""
+"""What the subcommands share: options, exit statuses and the check of `--output`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ ignore_option = click.option(
 
 
 def job_on_a_machine(callback: Callback) -> Callback:
-    """Every way to give a job, and the machine to judge it on."""
+    """Add every option that gives a job, or the machine to judge it on."""
     decorators = (
         job_options,
         config_option,

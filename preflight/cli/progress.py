@@ -11,7 +11,10 @@ _LINE_WIDTH = 50
 
 
 class Progress:
-    """A terminal gets one line that is redrawn, and a log one line for each stage."""
+    """A display of a rehearsal's progress.
+
+    A terminal gets one line that is redrawn, and a log one line for each stage.
+    """
 
     def __init__(self) -> None:
         self._started = time.monotonic()

@@ -63,7 +63,7 @@ def read_trainer(trainer: Any, network: Network, *, resumes: bool) -> Request:
 
 
 def trainer_and_task(trainer: Any) -> tuple[str, str, str]:
-    """Return the names of the trainer and of its task, and that of the nearest library class, which tells them."""
+    """Return the names of the trainer, of its task, and of the nearest library class, which determines both."""
     for base in type(trainer).__mro__:
         if name := trainer_of_package(base.__module__.partition(".")[0]):
             return name, trainer_named(name).classes.get(base.__name__, OTHER_TASK), base.__name__

@@ -45,14 +45,14 @@ def read_batches(trainer: Any, network: Network) -> Batches:
 
 
 def has_own_steps(trainer: Any) -> bool:
-    """Whether the script's subclass changes how a batch is made or scored."""
+    """Return whether the script's subclass changes how a batch is made or scored."""
     steps = (getattr(trainer, name, None) for name in _STEPS_OF_A_BATCH)
     is_overridden = not all(step is None or comes_from(step, "transformers", "trl") for step in steps)
     return is_overridden or getattr(trainer, "compute_loss_func", None) is not None
 
 
 def _gets_padding(trainer: Any, length: int) -> bool:
-    """Though all rows have this length."""
+    """Return whether batches are padded or masked even though all rows have this length."""
     collator = trainer.data_collator
     is_rounded_up = length % _multiple(collator)
     # TRL's rows of several packed texts get a mask that keeps the texts apart.
@@ -65,12 +65,15 @@ def _pads_to_max_length(collator: Any) -> bool:
 
 
 def _multiple(collator: Any) -> int:
-    """TRL 1.20 sets 128 by itself on an H100 or B200."""
+    """Return the multiple that the collator pads to. TRL 1.20 sets 128 by itself on an H100 or B200."""
     return getattr(collator, "pad_to_multiple_of", None) or 1
 
 
 def _without_what_code_may_mend(data: Data, is_known: bool) -> Data:
-    """A collator may build the labels, and custom code may use negative ids as markers."""
+    """Return the data without the faults that the job's code may fix.
+
+    A collator may build the labels, and custom code may use negative ids as markers.
+    """
     mendable = set() if is_known else {"masked", "unequal"}
     if (data.highest_id or 0) < (data.embedding_rows or float("inf")):
         mendable.add("outside")
@@ -80,7 +83,7 @@ def _without_what_code_may_mend(data: Data, is_known: bool) -> Data:
 
 
 def _length(trainer: Any, data: Data | None, is_known: bool) -> Layer:
-    """With none, the longest row is the length."""
+    """Return the settings for the batches' length. If they have no `seq_len`, the longest row is the length."""
     collator, longest = trainer.data_collator, data.longest if data else None
     if is_known and _pads_to_max_length(collator) and collator.max_length:
         return decided(seq_len=("max_length", max(collator.max_length, longest or 0)), fixed_length=("padding", True))

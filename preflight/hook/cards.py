@@ -12,13 +12,16 @@ from preflight.memory.loading import MIB
 
 
 def on_cpu(machine: Machine) -> Machine:
-    """Cards that are hidden already keep the value that hides them, which a finding may quote."""
+    """Return the machine with its cards hidden.
+
+    Cards that are hidden already keep the value that hides them, which a finding may quote.
+    """
     is_hidden = not machine.gpus or visible_gpus(machine) == ()
     return machine if is_hidden else machine._replace(env={**machine.env, VARIABLE: ""})
 
 
 def on_cards(machine: Machine, indices: Sequence[int], job_bytes: Mapping[int, int]) -> Machine:
-    """The machine with just these of CUDA's cards, each with the memory that the job can have.
+    """Return the machine with just these of CUDA's cards, each with the memory that the job can have.
 
     `job_bytes` is what the job already holds on each, and its estimate counts too.
     """
@@ -31,7 +34,7 @@ def on_cards(machine: Machine, indices: Sequence[int], job_bytes: Mapping[int, i
 
 
 def peak_allocated_mib() -> int:
-    """On the fullest card, since the process began or the script reset the figure."""
+    """Return the peak on the fullest card, since the process began or the script reset the figure."""
     cuda = _started_cuda()
     peaks = [cuda.max_memory_allocated(index) for index in range(cuda.device_count())] if cuda else []
     return round(int(max(peaks, default=0)) / MIB)

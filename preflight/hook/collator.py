@@ -24,7 +24,10 @@ def makes_labels(collator: Any) -> bool:
 
 
 def read_collation(trainer: Any, network: Network, lengths: Mapping[str, Counter[int]]) -> Collation | None:
-    """None where any code but transformers' and peft's handles a batch on its way to the loss."""
+    """Return what the collator does with the dataset.
+
+    Return None if any code but transformers' and peft's handles a batch on its way to the loss.
+    """
     collator = trainer.data_collator
     name = getattr(collator, "__name__", type(collator).__name__)
     tokenizer = getattr(collator, "tokenizer", None)

@@ -28,7 +28,10 @@ class CrashWatch:
         self._shell: Any = None
 
     def watch(self) -> None:
-        """Called again at each check, since a library may have replaced `sys.excepthook` meanwhile."""
+        """Install the crash handler.
+
+        Each check calls this again, since a library may have replaced `sys.excepthook`.
+        """
         shell = notebook_shell()
         if shell is not None and shell is not self._shell:
             self._shell = shell
@@ -80,7 +83,7 @@ class CrashWatch:
 
 
 def _drop_own_frames(trace: TracebackType | None) -> None:
-    """The traceback then reads as it would without the hook."""
+    """Remove the hook's frames, so that the traceback reads as it would without the hook."""
     own_folder = os.path.dirname(__file__)
     while trace is not None and trace.tb_next is not None:
         if os.path.dirname(trace.tb_next.tb_frame.f_code.co_filename) == own_folder:

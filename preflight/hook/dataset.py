@@ -37,7 +37,10 @@ class Scan(NamedTuple):
 
 
 def scan_dataset(dataset: Any, embedding_rows: int | None, *, with_labels: bool) -> Scan | None:
-    """None for a stream, a transform, code of the script's own, or rows without `input_ids`."""
+    """Return a summary of the dataset's token ids.
+
+    Return None for a stream, a transform, code of the script's own, or rows without `input_ids`.
+    """
     if _is_arrow(dataset):
         rows = _arrow_rows(dataset)
     elif _is_mere_store(dataset):
@@ -67,7 +70,10 @@ def is_empty(dataset: Any) -> bool:
 
 
 def is_padded_already(dataset: Any) -> bool:
-    """By the attention masks of evenly spaced rows, of a dataset that could be scanned."""
+    """Return whether the attention masks of evenly spaced rows show padding.
+
+    The dataset must be one that could be scanned.
+    """
     if "attention_mask" not in columns_of(dataset):
         return False
     indices = range(0, len(dataset), -(-len(dataset) // _MOST_MASKS))
@@ -75,7 +81,7 @@ def is_padded_already(dataset: Any) -> bool:
 
 
 def columns_of(dataset: Any) -> tuple[str, ...]:
-    """Those that a row hands to the collator. None are named where that can't be read."""
+    """Return the columns that a row passes to the collator, or () if they can't be read."""
     if _is_arrow(dataset):
         shown = dataset.format
         return tuple(dataset.column_names if shown["output_all_columns"] else shown["columns"])
@@ -111,7 +117,7 @@ def _arrow_rows(dataset: Any) -> Rows:
 
 
 def _arrow_sample(dataset: Any, ids: Any) -> Any:
-    """The indices of evenly spaced rows, and of the longest."""
+    """Return the indices of evenly spaced rows, and of the longest row."""
     import numpy
     from pyarrow import compute
 
@@ -128,14 +134,20 @@ def _arrow_sample(dataset: Any, ids: Any) -> Any:
 
 
 def _places_in_table(dataset: Any, indices: Any) -> Any:
-    """`select`, `filter` and `shuffle` leave the table whole, and keep a list of its rows."""
+    """Return the positions of these rows in the Arrow table.
+
+    `select`, `filter` and `shuffle` leave the table whole, and keep a list of its rows.
+    """
     if dataset._indices is None:
         return indices
     return dataset._indices.column(0).take(indices).to_numpy().astype("int64")
 
 
 def _is_mere_store(dataset: Any) -> bool:
-    """A list, or a class whose `__getitem__` only hands out what it holds, and so draws no random number."""
+    """Return whether the dataset is a list, or its `__getitem__` only returns stored values.
+
+    Reading such a dataset draws no random number.
+    """
     if type(dataset) in (list, tuple):
         return True
     if comes_from(dataset, "torch") and type(dataset).__name__ == "Subset":

@@ -23,7 +23,7 @@ _guard: Guard | None = None
 
 
 def start(options: Options) -> None:
-    """A notebook may import the hook again, after an import that raised."""
+    """Start the hook, once. A notebook may import the hook again, after an import that raised."""
     global _guard
     if _guard is None:
         guard = Guard(options)
@@ -51,7 +51,7 @@ class Guard:
 
     @property
     def is_active(self) -> bool:
-        """A forked child inherits the patches."""
+        """Return whether this process started the hook. A forked child inherits the patches."""
         return os.getpid() == self._pid
 
     def check_environment(self) -> None:
@@ -104,7 +104,7 @@ class Guard:
             self._save_where_asked(self._of_training or self.latest)
 
     def at_exit(self) -> None:
-        """A script with no Trainer gets its one line here."""
+        """Finish the run's report. A script with no Trainer gets its one line here."""
         if self.is_active and self.latest and not self.crashes.has_crashed:
             with self.contained("the run was not summed up"):
                 if not self._has_spoken and ranks.is_first_on_node():
@@ -149,7 +149,10 @@ class Guard:
         return criteria
 
     def _conclude(self, report: Report, *, is_last: bool, is_chosen: bool = False) -> None:
-        """`is_chosen`: the ranks have agreed that this one reports the failure."""
+        """Show the report, or raise PreflightError if it stops the script.
+
+        `is_chosen` means that the ranks have agreed that this one reports the failure.
+        """
         from preflight.report.brief import brief_text, problems_of
 
         self.latest = report

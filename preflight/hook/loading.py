@@ -71,7 +71,7 @@ def check_loading(cls: type, arguments: Sequence[Any], keywords: Keywords, crite
 
 
 def without_tokenizer(model: Model) -> Model:
-    """The script may take its tokenizer from anywhere."""
+    """Return the model without the facts about its tokenizer, since the script may load that from anywhere."""
     return model._replace(
         tokenizer=None,
         tokenizer_format=None,
@@ -161,7 +161,10 @@ def _train_args(keywords: Keywords) -> dict[str, Any]:
 
 
 def _cards(keywords: Keywords, machine: Machine, model: Model | None) -> list[int]:
-    """Where the weights go. With none, they stay in host RAM until the script moves them."""
+    """Return the indices of the cards that get the weights.
+
+    With none, the weights stay in host RAM until the script moves them.
+    """
     device_map = keywords.get("device_map")
     count = len(visible_gpus(machine) or ())
     if str(device_map) in PLANNED_MAPS:
@@ -180,6 +183,9 @@ def _is_auto(cls: type) -> bool:
 
 
 def _is_registered(model: Model | None) -> bool:
-    """The script, or a package of the model's makers, may have told transformers of the type."""
+    """Return whether the running transformers knows the model's type.
+
+    The script, or a package of the model's makers, may have registered it.
+    """
     module = sys.modules.get("transformers.models.auto.configuration_auto")
     return bool(model and module and model.model_type in module.CONFIG_MAPPING)

@@ -21,7 +21,7 @@ _PLACEHOLDERS = [f"{medium}_token_{end}" for medium in ("image", "video", "audio
 
 
 class Network:
-    """`whole` is what the Trainer was given, and `base` the outermost transformers model within it."""
+    """A loaded model. `whole` is what the Trainer was given, and `base` the outermost transformers model within it."""
 
     def __init__(self, whole: Any, loads: Mapping[Any, Report]) -> None:
         self.whole = whole
@@ -52,7 +52,7 @@ class Network:
         )
 
     def _with_its_code(self, model: Model, config: Mapping[str, Any]) -> Model:
-        """From the file of the class that is running, wherever that came from."""
+        """Return the model with the traits of the running class, read from its file, wherever that came from."""
         model_class = type(self.base)
         traits = model.traits - MODELING_TRAITS
         path = getattr(sys.modules.get(model_class.__module__), "__file__", None)
@@ -97,7 +97,7 @@ class Network:
         return bitsandbytes_quant(getattr(self.config, "quantization_config", None))
 
     def _dtype(self) -> str | None:
-        """That of most weights, without those that are packed."""
+        """Return the dtype of most weights, not counting those that are packed."""
         packed = {id(module.weight) for module in self.quantized}
         sizes: Counter[str | None] = Counter()
         for weight in self.whole.parameters():
@@ -109,7 +109,7 @@ class Network:
         return not getattr(self.whole, "peft_config", None) and not self.quantized and bool(self.trainable)
 
     def embedding_rows(self) -> int | None:
-        """How many ids the model takes, after any resize."""
+        """Return how many token ids the model takes, after any resize."""
         try:
             embedding = self.base.get_input_embeddings()  # type: ignore[union-attr]
         except (AttributeError, NotImplementedError):
@@ -125,14 +125,14 @@ class Network:
         return int(max(rows + [number + 1 for number in placeholders if isinstance(number, int)]))
 
     def checkpointing(self) -> Mapping[str, Any] | None:
-        """The arguments of gradient checkpointing, where it is already on."""
+        """Return the arguments of gradient checkpointing, where it is already on."""
         for module in self.modules.values():
             if vars(module).get("gradient_checkpointing") is True:
                 return dict(getattr(getattr(module, "_gradient_checkpointing_func", None), "keywords", {}))
         return None
 
     def mapped_cards(self) -> list[int]:
-        """The GPUs of the device map, starting with the one that takes the inputs."""
+        """Return the GPUs of the device map, starting with the one that takes the inputs."""
         places = map(_card_index, fields_of(getattr(self.base, "hf_device_map", None)).values())
         return list(dict.fromkeys(place for place in places if place is not None))
 
@@ -168,7 +168,10 @@ def _is_a(module: Any, class_name: str) -> bool:
 
 
 def _quant_of(module: Any) -> str | None:
-    """peft's wrappers have the same names, and hold or are the real layer."""
+    """Return the quantization of a bitsandbytes layer, or None.
+
+    peft's wrappers have the same names, and hold or are the real layer.
+    """
     for base in type(module).__mro__:
         if base.__name__ in _QUANTIZED_LAYERS and comes_from(base, "bitsandbytes"):
             return _QUANTIZED_LAYERS[base.__name__]

@@ -1,4 +1,4 @@
-"""What steers the hook: the variable PREFLIGHT, over `[tool.preflight]` in the nearest pyproject.toml."""
+"""The hook's options: the variable PREFLIGHT, over `[tool.preflight]` in the nearest pyproject.toml."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def read_options() -> Options:
 
 
 def script_path() -> str | None:
-    """None in a notebook or a shell."""
+    """Return the running script's path, or None in a notebook or a shell."""
     return getattr(sys.modules.get("__main__"), "__file__", None)
 
 
@@ -83,7 +83,7 @@ def _nearest_project(start: str) -> str | None:
 
 
 def _from_table(table: Mapping[str, Any], folder: str) -> Options:
-    """A key that can't be used leaves the others standing."""
+    """Return the options in `[tool.preflight]`. An invalid key doesn't affect the others."""
     complaints = [f"has no key {key!r}, only {', '.join(_KEYS)}" for key in table if key not in _KEYS]
     mode = str(table.get("mode", "on")).strip().lower()
     if mode not in _MODES:

@@ -92,7 +92,7 @@ def _entered(activity: str) -> Iterator[bool]:
 
 
 class _Finder:
-    """Leaves finding a module to the other finders, and patches it once it has run."""
+    """An import finder that lets the other finders find a module, and patches the module once it has run."""
 
     def __init__(self, patches: Mapping[str, Patch]) -> None:
         self._patches = patches

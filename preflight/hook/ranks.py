@@ -1,4 +1,4 @@
-"""Which of a job's processes speaks, and how its ranks stop together."""
+"""Which of a job's processes prints, and how its ranks stop together."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _POLL_S = 0.05
 
 
 def is_worker() -> bool:
-    """A dataloader's worker or another spawned child, which imports the script anew."""
+    """Return whether this is a dataloader's worker or another spawned child, which imports the script again."""
     for name in ("multiprocessing.process", "multiprocess.process"):  # datasets uses the second
         module = sys.modules.get(name)
         # While it imports the script, a child doesn't know its parent yet.
@@ -38,13 +38,16 @@ def _number(variables: tuple[str, ...]) -> int:
 
 
 def give_way_to_first() -> None:
-    """Where the first rank stops too, the launcher ends this one before it repeats the report."""
+    """Wait briefly, unless this is the node's first rank.
+
+    Where the first rank stops too, the launcher ends this one before it repeats the report.
+    """
     if not is_first_on_node() and _number(("WORLD_SIZE",)) > 1:
         time.sleep(_GRACE_S)
 
 
 def first_to_fail(has_failed: bool, check_number: int) -> int | None:
-    """The rank that failed first, once all have been checked.
+    """Return the rank that failed first, once all have been checked.
 
     This goes through the process group's store. A collective would hang for good on a rank that has no hook.
     """

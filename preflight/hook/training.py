@@ -52,7 +52,10 @@ def _asks_for_cpu(args: Any) -> bool:
 
 
 def _on_its_cards(machine: Machine, trainer: Any, network: Network) -> Machine:
-    """A rank takes the others' cards to be like its own, since each judges for itself."""
+    """Return the machine with only the cards that the job uses.
+
+    A rank assumes that the others' cards are like its own, since each judges for itself.
+    """
     args = trainer.args
     indices = network.mapped_cards()
     if args.world_size > 1:
@@ -63,7 +66,7 @@ def _on_its_cards(machine: Machine, trainer: Any, network: Network) -> Machine:
 
 
 def _tensors_of_the_job(trainer: Any, network: Network) -> Iterator[Any]:
-    """Those that the estimate counts too. An earlier `train()` leaves its optimizer's state."""
+    """Yield the job's tensors that the estimate counts too. An earlier `train()` leaves its optimizer's state."""
     has_reference = task_named(trainer_and_task(trainer)[1]).has_reference
     for model in (network.whole, getattr(trainer, "ref_model", None) if has_reference else None):
         if model is not None:

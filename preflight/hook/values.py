@@ -19,7 +19,7 @@ def in_script(key: str = "") -> Origin:
 
 
 def decided(**settings: tuple[str, object]) -> Layer:
-    """Each setting is its name in the script, and its value. None decides nothing."""
+    """Return a layer from settings given as (name in the script, value). A value of None decides nothing."""
     return {name: Decision(value, in_script(key)) for name, (key, value) in settings.items() if value is not None}
 
 
@@ -28,12 +28,12 @@ def dtype_name(dtype: object) -> str | None:
 
 
 def fields_of(settings: Any) -> Mapping[str, Any]:
-    """Of a config object, or of the dict that may stand in for it."""
+    """Return the fields of a config object, or of a dict that is used in its place."""
     return settings if isinstance(settings, Mapping) else getattr(settings, "__dict__", {})
 
 
 def plain(value: Any) -> Any:
-    """None for anything that JSON can't hold."""
+    """Return the value as plain JSON values, or None for anything that JSON can't hold."""
     if isinstance(value, Enum):
         return plain(value.value)
     if isinstance(value, Mapping):
@@ -45,7 +45,7 @@ def plain(value: Any) -> Any:
 
 
 def bitsandbytes_quant(quantization: Any) -> str | None:
-    """What a quantization config, or the keywords of `from_pretrained`, ask of bitsandbytes."""
+    """Return what a quantization config, or the keywords of `from_pretrained`, ask of bitsandbytes."""
     fields = fields_of(quantization)
     for quant in ("4bit", "8bit"):
         if fields.get(f"load_in_{quant}") or fields.get(f"_load_in_{quant}"):
@@ -54,11 +54,11 @@ def bitsandbytes_quant(quantization: Any) -> str | None:
 
 
 def comes_from(thing: Any, *packages: str) -> bool:
-    """Whether one of these packages defines a function, a class or an object's class."""
+    """Return whether one of these packages defines a function, a class or an object's class."""
     return str(getattr(thing, "__module__", "")).partition(".")[0] in packages
 
 
 def is_language_model(model_class: type) -> bool:
-    """One with a head over its vocabulary, which is what the memory figures and the label checks are about."""
+    """Return whether the class has a head over its vocabulary, as the memory figures and the label checks assume."""
     endings = task_named(DEFAULT_TASK).heads
     return any(base.__name__.endswith(endings) for base in model_class.__mro__)

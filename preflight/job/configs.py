@@ -69,7 +69,10 @@ def read_arguments(
 
 
 def under_launcher(job: Request, launch: Request) -> Request:
-    """Return both as one. The launcher's mixed precision counts only where it is on and the trainer's own is off."""
+    """Return the job merged with its launcher's settings.
+
+    The launcher's mixed precision counts only where it is on and the trainer's own is off.
+    """
     own, launched = job.layer.get("mixed_precision"), launch.layer.get("mixed_precision")
     if launched and launched.value != "no":
         if own and own.value == "no":

@@ -54,7 +54,7 @@ def read_deepspeed(config: Mapping[str, Any], file_name: str) -> Request:
 
 
 def implied_batch_size(config: Mapping[str, Any], gpus: int, grad_accum: int) -> int | None:
-    """The batch per GPU that DeepSpeed works out where its config gives only the total."""
+    """Return the batch size per GPU that DeepSpeed computes when its config gives only the total."""
     total = config.get("train_batch_size")
     if not isinstance(total, int) or "train_micro_batch_size_per_gpu" in config:
         return None

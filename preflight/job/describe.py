@@ -9,7 +9,7 @@ from preflight.job.settings import DEVICE_MAP, SETTINGS, Setting
 
 
 def setting_value(job: Job, setting: Setting) -> Any:
-    """The value as the flag takes it."""
+    """Return the value as the flag takes it."""
     if setting.name == "parallel":
         return DEVICE_MAP if job.device_map else job.strategy
     value = getattr(job, setting.name)
@@ -24,7 +24,7 @@ def setting_origin(job: Job, setting: Setting) -> Origin:
 
 
 def settings_in_effect(job: Job) -> list[Setting]:
-    """Without those that this job makes no use of, such as LoRA's rank in full fine-tuning."""
+    """Return the settings that this job uses. Full fine-tuning, for example, doesn't use LoRA's rank."""
     return [
         setting
         for setting in SETTINGS

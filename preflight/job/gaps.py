@@ -66,7 +66,10 @@ def _is_described(job: Job, has_command: bool) -> bool:
 
 
 def _matters(setting: str, job: Job, has_command: bool) -> bool:
-    """A config that doesn't ask for quantization has none, unless a script that was read may add it."""
+    """Return whether a guess at this setting is a gap.
+
+    A config that doesn't ask for quantization has none, unless a script that was read may add it.
+    """
     if setting == "quant":
         return has_command and bool(job.origins[setting].where)
     return setting == "method" or (has_command and job.trains)

@@ -90,7 +90,7 @@ def bad_value(raw: object, expected: str, origin: Origin) -> InputError:
 
 
 def read_flags(flags: Mapping[str, object]) -> Request:
-    """The command's flags or the API's keywords. None means not given."""
+    """Return the request in the command's flags or the API's keywords. None means not given."""
     for key in flags:
         if key not in SETTING_BY_KEY:
             raise _unknown_setting(key)

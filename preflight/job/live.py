@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Collation(NamedTuple):
-    """How one of transformers' own collators meets the dataset."""
+    """What one of transformers' own collators does with the dataset."""
 
     collator: str = ""
     columns: tuple[str, ...] = ()  # empty where the dataset can't be read

@@ -20,7 +20,7 @@ _ADAPTER_CONFIG = "adapter_config.json"
 
 
 def locate_model(given: Request, env: Mapping[str, str]) -> tuple[Request, Model | None]:
-    """The model that is named, or else the adapter's base; and the request, over the adapter's own settings."""
+    """Return the request merged over the adapter's own settings, and the named model or else the adapter's base."""
     env = _with_cache_dir(given, env)
     name = given.layer["model"].value if "model" in given.layer else None
     named_adapter = name and _adapter_folder(name, env)
@@ -51,7 +51,10 @@ def with_disks(machine: Machine, request: Request, env: Mapping[str, str]) -> Ma
 
 
 def _with_cache_dir(request: Request, env: Mapping[str, str]) -> Mapping[str, str]:
-    """Scripts and trainers hand their `cache_dir` to from_pretrained, where it beats every variable."""
+    """Return the environment with the job's `cache_dir` as the cache.
+
+    Scripts and trainers pass it to from_pretrained, where it overrides every variable.
+    """
     folder = request.arguments.cache_dir
     if folder is None:
         return env
@@ -66,7 +69,10 @@ def _adapter_folder(name: str, env: Mapping[str, str]) -> str | None:
 
 
 def _without_adapter(given: Request) -> Request:
-    """A trainer's config may name an adapter on the hub, or several."""
+    """Return the request with a skip for an adapter that is not here, or raise InputError if --adapter named it.
+
+    A trainer's config may name an adapter on the hub, or several.
+    """
     name, origin = given.layer["adapter"]
     reason = f"{name!r:.200} is not a folder here with an {_ADAPTER_CONFIG}"
     if origin.key == "--adapter":

@@ -10,7 +10,10 @@ from preflight.machine.record import Machine
 
 
 def check_optimizer_flag(said: Layer, machine: Machine) -> None:
-    """A name that some release has is left to the rules, and so is any name in a config, which transformers reads."""
+    """Raise InputError if --optim names no known optimizer.
+
+    A name that some release has is left to the rules, and so is any name in a config, which transformers reads.
+    """
     if "optim" not in said or said["optim"].origin.kind != "flag":
         return
     name, origin = said["optim"]

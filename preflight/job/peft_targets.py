@@ -8,7 +8,10 @@ from preflight.machine.record import Machine
 
 
 def default_targets(model_type: str | None, machine: Machine) -> tuple[str, ...] | None:
-    """None where this peft has no default for the model. An unknown peft counts as the newest."""
+    """Return peft's default LoRA targets for the model, or None if it has none.
+
+    An unknown peft counts as the newest.
+    """
     defaults = names(machine, "peft", "lora_targets") or facts.names_in(
         "peft", "lora_targets", facts.versions("peft")[-1]
     )

@@ -15,13 +15,16 @@ _PEFT_WITH_HALF_ADAPTERS = ((0, 6), (0, 12))
 
 
 def best_half(cards: Sequence[Gpu]) -> str:
-    """bf16, unless one of the cards is older than Ampere."""
+    """Return "bf16", or "fp16" if one of the cards is older than Ampere."""
     capabilities = [card.compute_capability for card in cards if card.vendor == "nvidia" and card.compute_capability]
     return "fp16" if capabilities and min(capabilities) < _AMPERE else "bf16"
 
 
 def guess_precision(known: Mapping[str, Any], machine: Machine, model: Model | None, card_half: str) -> dict[str, str]:
-    """`known` holds the method, the quantization, and any of the three dtypes."""
+    """Return guesses for the weights' dtype, the compute dtype and mixed precision.
+
+    `known` holds the method, the quantization, and any of the three dtypes.
+    """
     half = _half_in_use(known, model, card_half)
     trains_loaded_weights = _trains_loaded_weights(known, machine)
 
@@ -51,7 +54,7 @@ def _half_in_use(known: Mapping[str, Any], model: Model | None, card_half: str) 
 
 
 def _trains_loaded_weights(known: Mapping[str, Any], machine: Machine) -> bool:
-    """Whether what is trained has the dtype that the model was loaded in."""
+    """Return whether what is trained has the dtype that the model was loaded in."""
     if known["method"] != "lora" or known["quant"] != "none":
         return bool(known["method"] == "full")
     peft = machine.release_of("peft")

@@ -30,7 +30,10 @@ SAVED_JOB = "job."  # starts the `key` of an origin in a saved report, which is 
 
 
 class Origin(NamedTuple):
-    """`library` is a default that the job's own trainer really applies; `assumed` is only our guess."""
+    """Where a setting's value came from.
+
+    `library` is a default that the job's own trainer really applies; `assumed` is only our guess.
+    """
 
     kind: Literal["flag", "command", "file", "script", "library", "assumed"]
     where: str = ""  # the file's or the library's name; for a guess, the script that decides it unreadably

@@ -13,7 +13,9 @@ _CODE_TRAITS = MODELING_TRAITS | TOKENIZER_TRAITS
 
 
 def as_it_loads(model: Model, machine: Machine, request: Request) -> Model:
-    """Its code runs where transformers has no class for it, or where the job sets trust_remote_code.
+    """Return the model as this job would load it, with or without its custom code.
+
+    That code runs where transformers has no class for the model, or where the job sets trust_remote_code.
 
     Where it doesn't run, the model has none of that code's traits, imports or packages. Where it may, they are doubted.
     """

@@ -69,7 +69,10 @@ def _values(layer: Layer) -> dict[str, Any]:
 
 
 def _checkpoint_quantization(model: Model | None) -> Layer:
-    """transformers loads a bitsandbytes checkpoint as it was saved, whatever the script asks for."""
+    """Return the quantization that the checkpoint decides.
+
+    transformers loads a bitsandbytes checkpoint as it was saved, whatever the script asks for.
+    """
     if not (model and model.quantization and model.quantization.method == "bitsandbytes"):
         return {}
     origin = Origin("file", "the model's config.json", "quantization_config")
@@ -111,7 +114,10 @@ def _library_defaults(request: Request, said: Layer, machine: Machine, model: Mo
 
 
 def _without_unread(library: Layer, request: Request) -> Layer:
-    """Where a script decides a setting unreadably, a library's default is at best a guess."""
+    """Return the library's defaults without the settings that a script decides in a way that can't be read.
+
+    For those, a library's default is at best a guess.
+    """
     kept = {name: decision for name, decision in library.items() if name not in request.unread}
     if "lora_targets" in library and "lora_targets" in request.unread:
         kept["lora_targets"] = Decision(library["lora_targets"].value, _ASSUMED)
@@ -119,7 +125,10 @@ def _without_unread(library: Layer, request: Request) -> Layer:
 
 
 def _without_auto(layer: Layer, model: Model | None) -> Layer:
-    """An `auto` dtype is the checkpoint's own. Any other `auto` leaves the setting undecided."""
+    """Return the layer with its `auto` values resolved.
+
+    An `auto` dtype is the checkpoint's own. Any other `auto` leaves the setting undecided.
+    """
     decided = {name: decision for name, decision in layer.items() if name == "model" or decision.value != AUTO}
     if "dtype" in layer and "dtype" not in decided and model and model.dtype:
         decided["dtype"] = Decision(model.dtype, layer["dtype"].origin)
@@ -127,7 +136,10 @@ def _without_auto(layer: Layer, model: Model | None) -> Layer:
 
 
 def _chatglm_dtype(layer: Layer, machine: Machine, model: Model | None) -> Layer:
-    """ChatGLM's code builds its layers in the config's dtype, which transformers leaves alone before 4.49."""
+    """Return the dtype that ChatGLM really loads in, if the job leaves it to transformers.
+
+    ChatGLM's code builds its layers in the config's dtype, which transformers leaves alone before 4.49.
+    """
     transformers = machine.release_of("transformers")
     is_default = "dtype" in layer and layer["dtype"].origin[:2] == ("library", "transformers")
     if (
@@ -143,7 +155,7 @@ def _chatglm_dtype(layer: Layer, machine: Machine, model: Model | None) -> Layer
 
 
 def _guesses(known: dict[str, Any], machine: Machine, model: Model | None, card_half: str) -> Layer:
-    """The guesses that depend on something else. The rest are the defaults of Job."""
+    """Return the guesses that depend on something else. The other guesses are the defaults of Job."""
     known = {"method": _PLAIN_JOB.method, "quant": _PLAIN_JOB.quant, **known}
     positions = model.shape.positions if model and model.shape else 0
     guesses = {
@@ -157,7 +169,10 @@ def _guesses(known: dict[str, Any], machine: Machine, model: Model | None, card_
 
 
 def _checkpointing_by_peft(layer: Layer) -> Layer:
-    """`prepare_model_for_kbit_training` turns checkpointing on, though TrainingArguments leaves it off."""
+    """Return the checkpointing setting that peft decides.
+
+    `prepare_model_for_kbit_training` turns checkpointing on, though TrainingArguments leaves it off.
+    """
     if layer["kbit_upcast"].value and layer["gradient_checkpointing"].origin.where == "transformers":
         return {"gradient_checkpointing": Decision(True, Origin("library", "peft", "use_gradient_checkpointing"))}
     return {}

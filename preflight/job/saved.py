@@ -57,7 +57,7 @@ def request_to_json(request: Request, options: CheckOptions, job: Job) -> dict[s
 
 
 def _reads_back(name: str, job: Job) -> bool:
-    """Whether the report's `job`, which joins lists with commas, holds this value exactly."""
+    """Return whether the report's `job`, which joins lists with commas, holds this value exactly."""
     value = getattr(job, name)
     return not isinstance(value, tuple) or (isinstance(_BY_NAME[name].kind, ModuleNames) and _are_names(value))
 
@@ -110,7 +110,7 @@ def _gaps_of_release_01(layer: Layer, skips: Sequence[Skip]) -> tuple[Gap, ...]:
 
 
 def _said(said: Node, job: Node, file_name: str) -> Layer:
-    """Names that a later release has added are passed over."""
+    """Return the settings that the report's author gave. Names that a later release has added are ignored."""
     layer = {}
     for name, one in said.entries().items():
         if name in Job._fields and (name in _FROM_GAPS or name not in DERIVED_FIELDS):
@@ -138,7 +138,7 @@ def _value(name: str, raw: object, place: Origin) -> Any:
 
 
 def _by_hand(report: Node, file_name: str) -> Layer:
-    """A report with no `request`: every setting of its `job` that isn't marked as a default."""
+    """Return the settings of a report with no `request`: all in its `job` that aren't marked as defaults."""
     job, origins = report["job"], report["job_origins"]
     layer: Layer = {}
     for setting in SETTINGS:

@@ -18,7 +18,10 @@ class Schedule(NamedTuple):
 
 
 class TrainingArguments(NamedTuple):
-    """A field with the name of one of transformers' keys holds its value. A number is None where it is not given."""
+    """The arguments that a job gives its trainer.
+
+    A field with the name of one of transformers' keys holds its value. A number is None where it is not given.
+    """
 
     keys: tuple[str, ...] = ()  # all that the job has; empty where no arguments are in sight
     choices: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # the values of the keys that take names

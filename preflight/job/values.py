@@ -13,16 +13,16 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 
 class Expected(Exception):
-    """The value can't be used. The message completes "... must be"."""
+    """The error raised for a value that can't be used. The message completes "... must be"."""
 
 
 def _letters(raw: object) -> str:
-    """A spelling without what never matters in it: letter case, spaces, hyphens and underscores."""
+    """Return the text in lower case, without spaces, hyphens and underscores."""
     return "".join(str(raw).lower().replace("-", " ").replace("_", " ").split())
 
 
 def number_in(raw: object) -> float:
-    """NaN, which is in no range, for anything that is not a number."""
+    """Return the value as a float. Anything that is not a number gives NaN, which is in no range."""
     try:
         return float(str(raw))
     except ValueError:

@@ -25,7 +25,10 @@ _TORCH_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 
 
 def describe_changes(job: Job, changes: Mapping[str, Any]) -> str:
-    """Such as "`micro_batch_size: 1` in qlora.yml" or "`--batch-size 1`". `changes` has the flags' names as keys."""
+    """Return the changes as the user would type them.
+
+    Examples are "`micro_batch_size: 1` in qlora.yml" and "`--batch-size 1`". `changes` has the flags' names as keys.
+    """
     flags: list[str] = []
     keys_by_place: dict[Origin, Written] = {}
     for name, value in changes.items():
@@ -41,7 +44,7 @@ def describe_changes(job: Job, changes: Mapping[str, Any]) -> str:
 
 
 def in_own_words(job: Job, changes: Mapping[str, Any]) -> str:
-    """A whole fix, where the user has a file, a command or a script to make every change in. Else empty."""
+    """Return a whole fix if the user has a file, a command or a script to make every change in, and otherwise ""."""
     has_a_place = changes and all(_where_to_write(job, name, value)[1] for name, value in changes.items())
     return f"Set {describe_changes(job, changes)}" if has_a_place else ""
 
@@ -51,7 +54,10 @@ def attention_fix(job: Job, attn: str) -> str:
 
 
 def _where_to_write(job: Job, name: str, value: Any) -> tuple[Origin, Written | None]:
-    """No keys where only preflight's own flag says it."""
+    """Return where to make a change, and the keys to write.
+
+    The keys are None if only preflight's own flag can set it.
+    """
     origin = job.origins.get("strategy" if name == "parallel" else name, Origin("assumed"))
     key = origin.key.lstrip("-")
     is_users = origin.is_given and key not in ("quantization_config", LONGEST_ROW) and not key.endswith("()")
@@ -86,12 +92,12 @@ def _takes_own_value(job: Job, setting: str, key: str) -> bool:
 
 
 def _truncation(length: int) -> Written:
-    """A plain Trainer has no cut-off, so the tokenizer's call is the place."""
+    """Return the tokenizer's keywords that truncate to this length, since a plain Trainer has no such setting."""
     return {"truncation": True, "max_length": length}
 
 
 def _place_of_arguments(job: Job) -> Origin | None:
-    """The file, or else the command or the script, that holds the trainer's arguments."""
+    """Return the file, or else the command or the script, that holds the trainer's arguments."""
     keys = {*job.train_args, "per_device_train_batch_size"}
     places = [
         origin

@@ -16,7 +16,7 @@ _NVIDIA, _AMD = "10de", "1002"
 
 
 def list_adapters() -> tuple[Gpu, ...] | None:
-    """NVIDIA, AMD and Apple GPUs, or None where the system does not tell."""
+    """Return the NVIDIA, AMD and Apple GPUs, or None if the system does not list them."""
     if sys.platform == "darwin":
         return _apple_chip()
     if sys.platform == "win32":

@@ -28,7 +28,10 @@ class _Spelling(NamedTuple):
 
 
 def find_card(name: str) -> Gpu:
-    """The card as it is when idle. Of a card sold in several sizes, the usual or else the smallest."""
+    """Return the named card as it is when idle.
+
+    For a card sold in several sizes, take the usual one or else the smallest.
+    """
     matches = _matches(name)
     if matches:
         return matches[0]
@@ -46,13 +49,13 @@ def card_names() -> list[str]:
 
 
 def common_cards() -> tuple[Gpu, ...]:
-    """A few cards that people own or rent, from small to large."""
+    """Return a few cards that people own or rent, from small to large."""
     by_name = {card.name: card for card in _cards()}
     return tuple(by_name[name] for name in _COMMON)
 
 
 def completed(gpu: Gpu) -> Gpu:
-    """A described card, with the capability and size that its name settles."""
+    """Return a described card with the capability and size that its name implies."""
     if gpu.vendor != "nvidia" or (gpu.compute_capability and gpu.total_mib is not None):
         return gpu
     if (gpu.name or "").endswith(CUT_SHORT):
@@ -68,7 +71,7 @@ def completed(gpu: Gpu) -> Gpu:
 
 
 def reserve_mib(name: str, total_mib: int) -> int:
-    """The driver's own share of the card, as measured for it or else at its usual most."""
+    """Return the memory that the driver reserves on a card: as measured for it, or else the usual maximum."""
     same = (card for card in _matches(name) if card.total_mib == total_mib)
     return next((card.reserved_mib or 0 for card in same), _usual_reserve(total_mib))
 
@@ -78,7 +81,10 @@ def _usual_reserve(total_mib: int) -> int:
 
 
 def _capability_by_start(gpu: Gpu) -> tuple[int, int] | None:
-    """None unless every card of this size whose name starts so has the same one."""
+    """Return the compute capability for a truncated name.
+
+    Return None unless it is the same for every card of this size whose name starts that way.
+    """
     start = _spelling(re.sub(r"-[A-Z]*[0-9]?-?[0-9]*\.\.\.$", "", gpu.name or "")).model
     capabilities = {
         card.compute_capability

@@ -14,7 +14,7 @@ from preflight.machine.record import Machine
 
 
 def installed_code(machine: Machine, package: str) -> InstalledCode | None:
-    """A machine on which another version is being tried has no reading for it."""
+    """Return what was read from a package's installed code, or None while another version is being tried."""
     code = machine.code.get(package)
     return code if code and code.version == machine.packages.get(package) else None
 
@@ -30,7 +30,7 @@ def names(machine: Machine, package: str, topic: str) -> frozenset[str] | None:
 
 
 def behaves(machine: Machine, behaviour: str) -> bool | None:
-    """Whether this transformers does one of the things that only some releases do."""
+    """Return whether this transformers does one of the things that only some releases do."""
     known = names(machine, "transformers", "behaviours")
     return None if known is None else behaviour in known
 
@@ -44,7 +44,7 @@ def lacks_attention(machine: Machine, model_type: str, kind: str) -> bool | None
 
 
 def has_import(machine: Machine, pair: str) -> bool | None:
-    """`pair` is "module:name"."""
+    """Return whether this transformers has an import, given as "module:name"."""
     answer = _answer(machine, pair)
     if answer is not None:
         return answer
@@ -59,7 +59,7 @@ def release_has_import(version: str | None, pair: str) -> bool | None:
 
 
 def with_model_code(machine: Machine, model_type: str | None, imports: Collection[str]) -> Machine:
-    """The machine, once its transformers has been read for this model."""
+    """Return the machine after reading what its transformers has for this model."""
     code = installed_code(machine, "transformers")
     if code is None:
         return machine

@@ -10,11 +10,11 @@ from typing import Iterable, Iterator, Sequence
 from preflight.machine import system
 from preflight.machine.record import CudaRuntime, Machine
 
-# CheckOptions for by name, because a variable may point at a folder of a million training files.
+# Looked up by name, because a variable may point at a folder of a million training files.
 _LINUX_NAMES = tuple(f"libcudart.so{end}" for end in ("", ".10.1", ".10.2", ".11.0", ".12", ".12.0", ".13", ".14"))
 _WINDOWS_NAMES = tuple(f"cudart64_{end}.dll" for end in ("101", "102", "110", "12", "13", "14"))
 
-# What bitsandbytes' search passes over (cuda_setup/env_vars.py in 0.39.1), besides names that hold CONDA.
+# What bitsandbytes' search skips (cuda_setup/env_vars.py in 0.39.1), besides names that hold CONDA.
 _UNSEARCHED_VARIABLES = {
     *("_", "DBUS_SESSION_BUS_ADDRESS", "HOME", "LESSCLOSE", "LESSOPEN", "MAIL", "OLDPWD", "PATH", "PWD", "SHELL"),
     *("SSH_AUTH_SOCK", "SSH_TTY", "TMUX", "XDG_DATA_DIRS", "XDG_GREETER_DATA_DIR", "XDG_RUNTIME_DIR"),
@@ -24,7 +24,7 @@ _WHEEL_FOLDERS = ("cuda_runtime/lib", "cuda_runtime/bin", "cu13/lib", "cu13/bin/
 
 
 def probe_runtimes() -> Iterator[Machine]:
-    """In the order of bitsandbytes' search, then the loader's."""
+    """Yield the CUDA runtimes, in the order of bitsandbytes' search and then the loader's."""
     names = _WINDOWS_NAMES if sys.platform == "win32" else _LINUX_NAMES
     folders = _windows_folders() if sys.platform == "win32" else _linux_folders()
     runtimes = (_runtime(path, found_via) for found_via, folder in folders for path in _files_in(folder, names))
@@ -32,7 +32,7 @@ def probe_runtimes() -> Iterator[Machine]:
 
 
 def each_path_once(runtimes: Iterable[CudaRuntime]) -> tuple[CudaRuntime, ...]:
-    """A file that is reached in several ways counts under the first."""
+    """Return the runtimes without duplicates. A file that is found in several ways counts under the first."""
     found: dict[str, CudaRuntime] = {}
     for runtime in runtimes:
         found.setdefault(runtime.path, runtime)
@@ -42,7 +42,7 @@ def each_path_once(runtimes: Iterable[CudaRuntime]) -> tuple[CudaRuntime, ...]:
 def bundled_runtimes(
     search_path: Sequence[str], torch_folder: str | None, torch_cuda: str | None
 ) -> tuple[CudaRuntime, ...]:
-    """The copies that NVIDIA's wheels and torch's own bring."""
+    """Return the CUDA runtimes that come with NVIDIA's wheels and with torch's."""
     runtimes = []
     for folder in dict.fromkeys(search_path):
         if os.path.isdir(os.path.join(folder, "nvidia")):
@@ -106,5 +106,5 @@ def _version(real_path: str) -> str | None:
 
 
 def decoded_cuda_version(number: int) -> str:
-    """NVIDIA writes 12.1 as 12010."""
+    """Return a CUDA version as text. NVIDIA writes 12.1 as 12010."""
     return f"{number // 1000}.{number % 1000 // 10}"

@@ -1,4 +1,4 @@
-"""A machine from JSON that a person may have written: the spellings that are accepted, and what goes without saying."""
+"""A machine from JSON that a person may have written: the spellings that are accepted, and what may be left out."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def described_machine(node: Node) -> Machine:
 
 
 def _with_found_via(runtime: CudaRuntime, library_path: str) -> CudaRuntime:
-    """A machine described by hand may give LD_LIBRARY_PATH, which is not kept, in place of `found_via`."""
+    """Return the runtime with `found_via` filled in.
+
+    A machine described by hand may give LD_LIBRARY_PATH, which is not kept, in place of `found_via`.
+    """
     folders = filter(None, (folder.rstrip("/") for folder in library_path.split(":")))
     implied = "LD_LIBRARY_PATH" if runtime.path.rpartition("/")[0] in folders else None
     return runtime._replace(found_via=runtime.found_via or implied)

@@ -12,7 +12,7 @@ _MIB = 2**20
 
 
 def probe_disks(download_folder: str, output_folder: str | None) -> Disks:
-    """Neither folder need exist yet."""
+    """Return the free space for downloads and for output. Neither folder need exist yet."""
     downloads = _nearest_existing(download_folder)
     if not output_folder or "\0" in output_folder:
         return Disks(_free_mib(downloads))

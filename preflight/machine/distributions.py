@@ -28,7 +28,7 @@ class Distribution(NamedTuple):
 
 
 def find_distributions(search_path: Sequence[str]) -> dict[str, list[Distribution]]:
-    """Every copy of each distribution, the one that would be imported first."""
+    """Return every copy of each distribution. The copy that would be imported comes first."""
     found: dict[str, list[Distribution]] = {}
     for folder in dict.fromkeys(search_path):
         names = names_in(folder)
@@ -44,7 +44,7 @@ def find_distributions(search_path: Sequence[str]) -> dict[str, list[Distributio
 
 
 def package_folder(distribution: Distribution, search_path: Sequence[str]) -> str | None:
-    """Where `import name` would find the code of a distribution that is named like its package."""
+    """Return where `import name` would find the code of a distribution that is named like its package."""
     for folder in _folders_to_search(distribution, search_path):
         if os.path.isfile(os.path.join(folder, distribution.name, "__init__.py")):
             return os.path.join(folder, distribution.name)
@@ -69,7 +69,7 @@ def declared_requirements(distribution: Distribution) -> list[str]:
 
 
 def installer_of(installed: Mapping[str, Distribution]) -> Installer:
-    """The tool that installed the training libraries. uv alone makes environments without pip."""
+    """Return the tool that installed the training libraries. Only uv makes environments without pip."""
     library = installed.get("transformers") or installed.get("torch")
     record = library and library.metadata_file
     tool = _text(os.path.join(os.path.dirname(record), "INSTALLER")).strip() if record else ""
@@ -79,7 +79,7 @@ def installer_of(installed: Mapping[str, Distribution]) -> Installer:
 
 
 def assignments(source_file: str) -> dict[str, str]:
-    """The strings that a Python file assigns to names at its top level."""
+    """Return the strings that a Python file assigns to names at its top level."""
     return dict(re.findall(r"""^(\w+) *(?::[^=\n]+)?= *['"]([^'"\n]*)['"]""", _text(source_file), re.MULTILINE))
 
 

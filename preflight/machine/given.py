@@ -19,12 +19,12 @@ class MachineFile(NamedTuple):
 
     @property
     def report(self) -> Mapping[str, Any]:
-        """Empty unless it is a whole report."""
+        """Return the file's JSON if it is a whole report, and otherwise {}."""
         return self.parsed if self.parsed and "verdict" in self.parsed else {}
 
 
 def open_machine_file(path: str | os.PathLike[str]) -> MachineFile:
-    """`-` is standard input."""
+    """Read the file that `--machine` names. `-` is standard input."""
     name, content = (
         ("standard input", read_standard_input()) if path == "-" else (os.fspath(path), read_small_file(path))
     )

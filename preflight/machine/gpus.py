@@ -1,4 +1,4 @@
-"""The GPUs: NVML's account of them, and the system's where NVML has none to give."""
+"""The GPUs: as NVML reports them, or as the system does where NVML can't."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ def probe_gpus() -> Iterator[Machine]:
 
 
 def _without_nvml(fault: NvmlFault) -> Machine:
-    """A missing driver is a fault only where there is a card for it to drive."""
+    """Return what is known of the GPUs when NVML fails.
+
+    A missing driver is a fault only where there is a card for it to drive.
+    """
     if system_has("/etc/nv_tegra_release"):
         raise ProbeError("this is a Jetson, whose GPU NVML does not report here")
     adapters = list_adapters()

@@ -34,7 +34,7 @@ def probe_host() -> Iterator[Machine]:
 
 
 def probe_nvcc() -> Iterator[Machine]:
-    """The compiler that torch's cpp_extension, and so DeepSpeed and flash-attn, would build with."""
+    """Yield the version of the nvcc that torch's cpp_extension, and so DeepSpeed and flash-attn, would build with."""
     home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
     places = [os.path.join(home, "bin", "nvcc")] if home else ["nvcc", system.ROOT + "/usr/local/cuda/bin/nvcc"]
     nvcc = next(filter(None, map(find_program, places)), None)
@@ -69,7 +69,10 @@ def _glibc() -> str | None:
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """The memory limit of this process's group and of each group above it: Slurm sets it on the job, not the task."""
+    """Yield the memory limits of this process's cgroup and of each one above it.
+
+    Slurm sets the limit on the job, not the task.
+    """
     for membership in system_text("/proc/self/cgroup").splitlines():
         _, controllers, group = membership.split(":", 2)
         if not controllers:

@@ -42,7 +42,10 @@ def find_interpreter(python: str | None, *, running: bool) -> Interpreter:
 
 
 def is_first_on_path(interpreter: Interpreter) -> bool:
-    """By folder, since a virtual environment's python is a link to the one outside it."""
+    """Return whether this is the first Python on PATH.
+
+    Folders are compared, since a virtual environment's python is a link to the one outside it.
+    """
     program = find_program("python") or find_program("python3") or ""
     if pyenv_root := _pyenv_root(program):
         return interpreter.executable.startswith(pyenv_root)

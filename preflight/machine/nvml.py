@@ -102,7 +102,7 @@ def _memory(handle: Any) -> Gpu:
 
 
 def _unified_memory() -> Gpu:
-    """A GPU such as the GB10 has no memory of its own, and shares the system's."""
+    """Return the system's memory as that of a GPU which has none of its own, such as the GB10."""
     import psutil
 
     ram = psutil.virtual_memory()
@@ -110,7 +110,7 @@ def _unified_memory() -> Gpu:
 
 
 def _processes(handle: Any) -> tuple[GpuProcess, ...]:
-    """The largest first. Windows and WSL don't say how much each holds."""
+    """Return the processes on a card, the largest first. Windows and WSL don't say how much each holds."""
     used: dict[int, int | None] = {}
     for query in ("nvmlDeviceGetGraphicsRunningProcesses", "nvmlDeviceGetComputeRunningProcesses"):
         for process in _newest_answer(query, handle) or ():
@@ -127,7 +127,7 @@ def _newest_answer(query: str, handle: Any) -> Any:
 
 
 def _process_name(pid: int) -> str | None:
-    """The program's name alone: its folder and arguments may be private."""
+    """Return only the program's name, since its folder and arguments may be private."""
     if sys.platform == "win32":
         return ntpath.basename(_optional(pynvml.nvmlSystemGetProcessName, pid) or "") or None
     if in_container() or in_wsl():  # NVML's ids may be the host's, which here belong to other processes
@@ -136,7 +136,10 @@ def _process_name(pid: int) -> str | None:
 
 
 def _optional(query: Callable[..., Any], *arguments: object) -> Any:
-    """None where this driver or card can't answer. Driver 555.85 on WSL answers with bytes that are no text."""
+    """Return a query's answer, or None if this driver or card can't give one.
+
+    Driver 555.85 on WSL answers with bytes that are not valid text.
+    """
     try:
         answer = query(*arguments)
         return answer.decode() if isinstance(answer, bytes) else answer

@@ -50,12 +50,12 @@ _SEPARATORS = re.compile(r"[-_.]+")
 
 
 def normalized(name: str) -> str:
-    """The one spelling of a distribution's name (PEP 503)."""
+    """Return the normalized form of a distribution's name (PEP 503)."""
     return _SEPARATORS.sub("-", name.strip()).lower()
 
 
 def build_in_version(torch_version: str) -> TorchBuild | None:
-    """The build that a local label such as +cu118 names. A bare version names none."""
+    """Return the build that a local label such as +cu118 names. A bare version names none."""
     label = torch_version.partition("+")[2].lower()
     cuda = re.match(r"cu([0-9]{1,2})([0-9])(?![0-9])", label)
     if cuda:
@@ -66,7 +66,10 @@ def build_in_version(torch_version: str) -> TorchBuild | None:
 
 
 def presence(machine: Machine, name: str) -> bool | None:
-    """True where the package is listed or an installed one depends on it; None where the list can't tell."""
+    """Return whether a package is installed, or None if the list can't tell.
+
+    It is installed if it is listed, or if an installed package depends on it.
+    """
     name = normalized(name)
     if name in machine.packages:
         return True

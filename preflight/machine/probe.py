@@ -25,7 +25,10 @@ DEADLINE_S = 8
 
 
 def probe_machine(python: str | None, *, running: bool = False) -> Machine:
-    """This machine, with the packages of `python`, else of the running interpreter if `running`, else of PATH's."""
+    """Return this machine and its packages.
+
+    They are those of `python`, else of the running interpreter if `running`, else of the one on PATH.
+    """
     steps = (probe_gpus(), probe_host(), probe_nvcc(), probe_runtimes(), probe_stack(python, running))
     probes = list(map(_Probe, PROBES, steps))
     for probe in probes:
@@ -34,14 +37,14 @@ def probe_machine(python: str | None, *, running: bool = False) -> Machine:
     machine = _merged([part for probe in probes for part in probe.results(deadline)])
 
     if any(skip.id == "libcudart" for skip in machine.skipped):
-        machine = machine._replace(libcudart=None)  # the wheels' copies alone would pass for the whole list
+        machine = machine._replace(libcudart=None)  # the wheels' copies alone would look like the whole list
     elif machine.libcudart:
         machine = machine._replace(libcudart=each_path_once(machine.libcudart))
     return without_real_uuids(machine._replace(env=recorded_variables(os.environ)))
 
 
 class _Probe(threading.Thread):
-    """Collects the parts of a Machine that a probe yields, so that what it found before failing is kept."""
+    """A thread that collects the parts of a Machine that a probe yields, so that a failure loses none of them."""
 
     def __init__(self, name: str, steps: Iterator[Machine]) -> None:
         super().__init__(name=name, daemon=True)

@@ -32,7 +32,7 @@ def read_machine(path: str | os.PathLike[str]) -> Machine:
 
 
 def machine_in(file: MachineFile) -> Machine:
-    """The machine in a machine file, a whole report or pasted listings."""
+    """Return the machine in a machine file, a whole report or pasted listings."""
     path, content, parsed = file
     if parsed is None:
         from preflight.machine.listings.pasted import read_listings
@@ -54,7 +54,7 @@ def machine_in(file: MachineFile) -> Machine:
 
 
 def machine_to_json(machine: Machine) -> dict[str, Any]:
-    """All that the rules use, and nothing private. What is unknown is left out."""
+    """Return the machine as JSON, with all that the rules use and nothing private. What is unknown is left out."""
     machine = without_real_uuids(machine)
     shareable = machine._replace(env=recorded_variables(machine.env))
     described = {"schema": SCHEMA, **to_json(shareable, _SHAREABLE, omit_defaults=True)}

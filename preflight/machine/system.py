@@ -10,11 +10,11 @@ COMMAND_TIMEOUT_S = 5
 
 
 class ProbeError(Exception):
-    """A foreseen reason for a probe to give up. The message is the reason."""
+    """The error raised when a probe gives up for an expected reason. The message is the reason."""
 
 
 def system_text(path: str) -> str:
-    """A file of the system's, or "" where this system has none or hides it."""
+    """Return the text of a system file, or "" if this system has none or hides it."""
     try:
         with open(ROOT + path, "rb") as file:
             return os.fsdecode(file.read()).strip()
@@ -34,7 +34,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def find_program(name: str) -> str | None:
-    """As shutil.which, whose import alone would cost a tenth of the probes' time."""
+    """Return a program's path, as shutil.which does. Importing shutil would cost a tenth of the probes' time."""
     suffixes = (".exe", ".bat", ".cmd", "") if sys.platform == "win32" else ("",)
     for folder in [""] if os.path.dirname(name) else os.get_exec_path():
         for suffix in suffixes:
@@ -45,7 +45,7 @@ def find_program(name: str) -> str | None:
 
 
 def output_of(program: str, *arguments: str) -> str:
-    """What a program prints. Raises ProbeError if it fails, and TimeoutError if it hangs."""
+    """Return what a program prints. Raise ProbeError if it fails, and TimeoutError if it hangs."""
     import subprocess
 
     try:

@@ -13,7 +13,7 @@ _LEADING_INDEX = re.compile(r"\+?([0-9]{1,9})")  # as strtoul reads it: "1gpu2" 
 
 
 def visible_gpus(machine: Machine) -> tuple[Gpu, ...] | None:
-    """The NVIDIA cards (or the MIG instance) that the job would see, in CUDA's order. None where that is unknown."""
+    """Return the NVIDIA cards (or the MIG instance) that the job would see, in CUDA's order, or None if unknown."""
     if machine.gpus is None:
         return None
     cards = _nvidia_cards(machine)
@@ -31,7 +31,10 @@ def visible_gpus(machine: Machine) -> tuple[Gpu, ...] | None:
 
 
 def order_is_uncertain(machine: Machine) -> bool:
-    """CUDA numbers mixed cards fastest first, by a ranking of its own; we number them by PCI address, as NVML does."""
+    """Return whether CUDA may number the cards differently than we do.
+
+    CUDA numbers mixed cards fastest first, by a ranking of its own; we number them by PCI address, as NVML does.
+    """
     entries = _entries(machine)
     if entries and entries[0].startswith(_UUID_PREFIXES):
         return False
@@ -39,7 +42,7 @@ def order_is_uncertain(machine: Machine) -> bool:
 
 
 def without_real_uuids(machine: Machine) -> Machine:
-    """The same visible cards, with stand-ins for the UUIDs that would identify this machine."""
+    """Return the machine with the same visible cards, and with placeholders for the UUIDs that would identify it."""
     renamed = tuple(_with_stand_ins(gpu, number) for number, gpu in enumerate(machine.gpus or ()))
     devices = _with_instances(machine.gpus or ())
     stand_ins = _with_instances(renamed)
@@ -85,7 +88,7 @@ def _by_uuid(entries: Sequence[str], cards: Sequence[Gpu]) -> list[Gpu]:
 
 
 def _select(positions: Sequence[int | None], devices: Sequence[Gpu]) -> list[Gpu]:
-    """An invalid entry ends the list; a repeated one hides every card."""
+    """Return the devices at these positions. An invalid entry ends the list; a repeated one hides every card."""
     chosen: list[int] = []
     for position in positions:
         if position is None or position >= len(devices):
@@ -108,7 +111,10 @@ def _with_instances(cards: Sequence[Gpu]) -> list[Gpu]:
 
 
 def _as_cuda_enumerates(devices: Sequence[Gpu]) -> tuple[Gpu, ...]:
-    """A process gets one MIG instance and nothing beside it. A card in MIG mode with no instances is unusable."""
+    """Return the devices that CUDA would list.
+
+    A process gets one MIG instance and nothing beside it. A card in MIG mode with no instances is unusable.
+    """
     for device in devices:
         if device.mig_instances:
             return device.mig_instances[:1]

@@ -91,5 +91,5 @@ def _build_suits(matrix: Matrix, setup: Setup, row: TorchRelease, cuda: Release)
         return False
     kernels = torch_kernels(matrix, release(row.version), cuda)
     capabilities = [gpu.compute_capability for gpu in setup.gpus if gpu.compute_capability]
-    # CheckOptions as for Linux: a build that Windows could only run by compiling old PTX is no good advice.
+    # Asked as for Linux: a build that Windows could only run by compiling old PTX is no good advice.
     return kernels is not None and all(runs_on(kernels, capability, "linux") for capability in capabilities)

@@ -34,7 +34,7 @@ def connect(address: str, port: int, timeout: int, *, is_host: bool = False) -> 
 
 
 def time_all_reduce(group: Group, device: int | None, size_mib: int, enter: Callable[[str], None]) -> float:
-    """Seconds for one all-reduce, with NCCL on a GPU and gloo without. `enter` is told of each step."""
+    """Return the seconds for one all-reduce, with NCCL on a GPU and gloo without. `enter` is called at each step."""
     enter("setting up its device")
     if device is not None:
         torch.cuda.set_device(device)

@@ -63,7 +63,10 @@ def collect_files(model: Model | None, job: Job, work: str, env: Mapping[str, st
 
 
 def config_from_shape(model_type: str, shape: Shape) -> dict[str, Any]:
-    """transformers maps the common names to each model's own, and supplies what is left out."""
+    """Return a config for a model of this shape.
+
+    transformers maps the common names to each model's own, and supplies what is left out.
+    """
     config: dict[str, Any] = {"model_type": model_type, "tie_word_embeddings": shape.tied}
     for field, names in _CONFIG_NAMES.items():
         if value := getattr(shape, field):
@@ -86,7 +89,7 @@ def _copy_small_files(source: str, folder: str) -> None:
 
 
 def _download(name: str, folder: str, work: str, env: Mapping[str, str]) -> None:
-    """All or nothing, since a part of a tokenizer would fail as the whole doesn't."""
+    """Download all of the model's small files, or none. A part of a tokenizer would fail where the whole one works."""
     quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_XET": "1", "HF_HUB_ENABLE_HF_TRANSFER": "0"}
     command = [sys.executable, download.__file__, name, folder]
     ending = run_contained(command, work, {**env, **quiet}, _DOWNLOAD_SECONDS, lambda: None)
@@ -98,7 +101,7 @@ def _download(name: str, folder: str, work: str, env: Mapping[str, str]) -> None
 
 
 def _for_random_weights(config: dict[str, Any], model: Model, job: Job) -> dict[str, Any]:
-    """Random weights are never packed."""
+    """Return the config adjusted for random weights, which are never packed."""
     config.pop("quantization_config", None)
     if "quantization_bit" in config:
         config["quantization_bit"] = 0

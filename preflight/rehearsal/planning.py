@@ -51,7 +51,10 @@ def make_plan(setup: Setup, work: str, files: Files) -> Plan:
 
 
 def left_unproved(setup: Setup) -> list[str]:
-    """What no single process with random weights can show. With any of these, its memory isn't the job's either."""
+    """Return what no single process with random weights can show.
+
+    With any of these, the rehearsal's memory isn't the job's either.
+    """
     _, model, job = setup
     unproved = []
     if job.gpus > 1 or job.strategy:
@@ -63,7 +66,7 @@ def left_unproved(setup: Setup) -> list[str]:
 
 
 def child_environment(setup: Setup, work: str, env: Mapping[str, str]) -> dict[str, str]:
-    """One process of no launcher, which writes only in `work` and downloads nothing."""
+    """Return the environment for a child with no launcher, which writes only in `work` and downloads nothing."""
     child = {
         name: value
         for name, value in env.items()
@@ -83,7 +86,7 @@ def child_environment(setup: Setup, work: str, env: Mapping[str, str]) -> dict[s
 
 
 def _trl_trainer(job: Job) -> str:
-    """Return the class of TRL's that runs the job, or nothing where transformers' Trainer does."""
+    """Return the name of the TRL class that runs the job, or "" where transformers' Trainer does."""
     return (job.task.trl_trainer or job.trainer_spec.stand_in_class) if job.trains else ""
 
 

@@ -23,7 +23,10 @@ class Ending(NamedTuple):
 def run_contained(
     command: Sequence[str], work: str, env: Mapping[str, str], seconds: float, meanwhile: Callable[[], None]
 ) -> Ending:
-    """Its output goes to LOG_FILE in `work`. Its standard input stays open and empty."""
+    """Run a command, and leave none of its processes running.
+
+    Its output goes to LOG_FILE in `work`. Its standard input stays open and empty.
+    """
     with open(os.path.join(work, LOG_FILE), "wb") as log:
         child = subprocess.Popen(
             command, cwd=work, env=env, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
@@ -45,7 +48,10 @@ def run_contained(
 
 @contextlib.contextmanager
 def termination_as_interrupt() -> Iterator[None]:
-    """So that a scheduler's SIGTERM clears up as Ctrl-C does. A handler of the caller's own is left alone."""
+    """Treat SIGTERM as Ctrl-C, so that a scheduler's signal also cleans up.
+
+    A handler of the caller's own is left alone.
+    """
     is_ours = (
         threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     )

@@ -26,7 +26,10 @@ _REPORTED_LATE = r"CUDA error|CUBLAS_STATUS|CUDNN_STATUS"
 
 
 def rehearse(setup: Setup, python: str, seconds: float, progress: Progress, env: Mapping[str, str]) -> Rehearsal:
-    """Ctrl-C ends it with `interrupted` set. No process and no file is left, however it ends."""
+    """Rehearse the job in a child process.
+
+    Ctrl-C ends it with `interrupted` set. No process and no file is left, however it ends.
+    """
     with termination_as_interrupt(), tempfile.TemporaryDirectory(prefix="preflight-") as work:
         try:
             progress("the model's files")
@@ -56,7 +59,10 @@ def run_plan(plan: Plan, python: str, env: Mapping[str, str], seconds: float, pr
 def _with_synchronous_rerun(
     plan: Plan, python: str, env: Mapping[str, str], seconds: float, progress: Progress
 ) -> Rehearsal:
-    """CUDA reports an error at some later call, unless each kernel is waited for."""
+    """Run the plan, and after a CUDA error run it again with CUDA_LAUNCH_BLOCKING.
+
+    CUDA reports an error at some later call, unless each kernel is waited for.
+    """
     deadline = time.monotonic() + seconds
     first = run_plan(plan, python, env, seconds, progress)
     if not (first.failures and re.search(_REPORTED_LATE, first.failures[-1].message)):

@@ -30,7 +30,7 @@ _SIGNAL_TEXTS = {
 
 
 def read_events(work: str) -> list[Event]:
-    """A last line that a death cut short is left out."""
+    """Return the child's events, without a last line that was cut short when it died."""
     with open(os.path.join(work, EVENTS_FILE), encoding="utf-8") as file:
         return [json.loads(line) for line in file if line.endswith("\n")]
 
@@ -62,7 +62,7 @@ def rehearsal_from(work: str, ending: Ending) -> Rehearsal:
 
 
 def _stages(events: Sequence[Event]) -> tuple[Stage, ...]:
-    """A stage that ran at several sizes has the sum of their times, and the last word on it."""
+    """Return each stage's result. One that ran at several sizes has the sum of their times, and its last result."""
     seconds = dict.fromkeys(STAGES, 0.0)
     stages = {name: Stage(name, "skipped", reason="an earlier stage didn't pass") for name in STAGES}
     running: Event | None = None
@@ -109,7 +109,7 @@ def _death(stage: str, ending: Ending, log: str) -> Event:
 
 
 def _fatal_frame(log: str) -> dict[str, object] | None:
-    """From the stack that faulthandler prints."""
+    """Return the frame of a fatal signal, from the stack that faulthandler prints."""
     found = re.search(_FATAL_FRAME, log.rpartition("Current thread")[2])
     if not found:
         return None

@@ -15,7 +15,7 @@ from preflight.tasks import DEFAULT_TASK
 if TYPE_CHECKING:
     from preflight.report.record import Report
 
-_IN_THE_SUBJECT = ("method", "quant")  # the first line would pass a guess at these for what the script does
+_IN_THE_SUBJECT = ("method", "quant")  # the first line would present a guess at these as what the script does
 _ABSENCES = (
     ("grad_accum", 1),
     ("lora_dropout", 0),
@@ -96,7 +96,7 @@ def _is_change(wanted: str, installed: str | None) -> bool:
 
 
 def _goes_without_saying(job: Job, setting: Setting) -> bool:
-    """The first line already shows these, or they are the absence of something."""
+    """Return whether to leave a setting out: the first line already shows it, or it only says that something is off."""
     if setting.name in ("method", "quant", "trainer", "gpus"):
         return True
     return (setting.name, setting_value(job, setting)) in _ABSENCES

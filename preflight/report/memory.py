@@ -19,7 +19,10 @@ _PHASES = {"load": "loading", "prepare": "preparing", "train": "training"}
 
 
 class Fill(NamedTuple):
-    """Each part has its own character, so that the bar reads without colour."""
+    """How one part of the memory bar is drawn.
+
+    Each part has its own character, so that the bar reads without colour.
+    """
 
     block: str
     plain: str
@@ -74,7 +77,10 @@ def _parts(estimate: Estimate) -> list[Part]:
 
 
 def _bar(parts: list[Part], available_mib: int | None, console: Console) -> list[str]:
-    """A `|` marks the end of the free memory. What lies past it is red, and a caption points at the mark."""
+    """Return the lines of the memory bar.
+
+    A `|` marks the end of the free memory. What lies past it is red, and a caption points at the mark.
+    """
     required_mib = sum(part.mib for part in parts)
     caption = "" if available_mib is None else f"{size(available_mib)} free"
     overflows = available_mib is not None and required_mib > available_mib

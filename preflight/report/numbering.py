@@ -8,7 +8,7 @@ _MOST_RUNS = 6
 
 
 def named(noun: str, numbers: Iterable[int]) -> str:
-    """As in `node 3`, `ranks 0-7, 16`, or `ranks 0, 2, 4, 6, 8, 10 and 494 more`."""
+    """Return a noun with its numbers, as in `node 3`, `ranks 0-7, 16`, or `ranks 0, 2, 4, 6, 8, 10 and 494 more`."""
     ordered = sorted(numbers)
     runs: list[list[int]] = []
     for number in ordered:

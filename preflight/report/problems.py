@@ -23,7 +23,7 @@ def finding_lines(findings: Sequence[Finding], console: Console) -> list[str]:
         message = console.wrap([*unbroken_pieces(finding.message), tag], LABEL_WIDTH)
         message[-1] = message[-1].replace(tag, console.paint(tag, "dim"))
         lines += console.beside(label, message, colour)
-        # Findings that one command mends show it once, under the last of them.
+        # Findings that one command fixes show it once, under the last of them.
         later_fixes = [later.fix for later in findings[position + 1 :]]
         if finding.fix not in later_fixes:
             lines += console.beside("  fix", fix_lines(finding.fix, console), "green")

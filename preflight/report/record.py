@@ -70,7 +70,7 @@ class Report:
         return report_to_json(self)
 
     def to_markdown(self) -> str:
-        """A folded block to paste in an issue. `--machine` reads it back."""
+        """Return a folded block to paste in an issue. `--machine` reads it back."""
         from preflight.report.markdown import report_markdown
 
         return report_markdown(self.to_dict())

@@ -24,7 +24,7 @@ class Console(NamedTuple):
         return f"\x1b[{';'.join(str(_STYLE_CODES[style]) for style in styles)}m{text}\x1b[0m"
 
     def wrap(self, pieces: str | Iterable[str], indent: int) -> list[str]:
-        """Lines that fit after `indent` columns. A text breaks between words; a piece is never broken."""
+        """Return lines that fit after `indent` columns. A text breaks between words; a piece is never broken."""
         words = safe(pieces).split() if isinstance(pieces, str) else map(safe, pieces)
         lines: list[str] = []
         for word in words:
@@ -35,17 +35,17 @@ class Console(NamedTuple):
         return lines
 
     def row(self, label: str, *paragraphs: str | Iterable[str]) -> list[str]:
-        """A label, with paragraphs in a column beside it."""
+        """Return the lines of a label, with paragraphs in a column beside it."""
         return self.beside(label, [line for paragraph in paragraphs for line in self.wrap(paragraph, LABEL_WIDTH)])
 
     def beside(self, label: str, lines: list[str], *styles: str) -> list[str]:
-        """Like `row`, for lines that are already laid out."""
+        """Return what `row` does, for lines that are already laid out."""
         first = self.paint(label, "bold", *styles) + " " * (LABEL_WIDTH - len(label))
         return [(" " * LABEL_WIDTH if number else first) + line for number, line in enumerate(lines)]
 
 
 def safe(text: str) -> str:
-    """With nothing private, and with control characters spelled out, so that a terminal can't act on them."""
+    """Return the text with nothing private, and with control characters escaped so that no terminal acts on them."""
     text = scrubbed_text(text)
     if text.isprintable():
         return text
@@ -53,7 +53,7 @@ def safe(text: str) -> str:
 
 
 def listed(items: Iterable[str]) -> list[str]:
-    """Pieces for `wrap`, with commas between them."""
+    """Return pieces for `wrap`, separated by commas."""
     pieces = list(items)
     return [f"{piece}," for piece in pieces[:-1]] + pieces[-1:]
 

@@ -58,7 +58,7 @@ def _read_adapter(reading: Reading, key: str) -> None:
 
 
 def _read_precision(reading: Reading, key: str) -> None:
-    """`bf16: auto` is the default, and is left to the card."""
+    """Read the mixed precision and the dtypes. `bf16: auto` is the default, and is left to the card."""
     bf16 = None if reading.word(key) == "auto" else reading.switch(key)
     if bf16:
         reading.decide("mixed_precision", "bf16", key)
@@ -111,7 +111,7 @@ def _read_checkpointing(reading: Reading, key: str) -> None:
 
 
 def _read_processor(reading: Reading, key: str) -> None:
-    """Only with a processor does it make batches of images or audio."""
+    """Record that the job has media if it names a processor. Only then does axolotl batch images or audio."""
     if reading.is_set(key):
         reading.decide("images", True, key)
 

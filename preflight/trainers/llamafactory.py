@@ -57,7 +57,7 @@ def _is_its_config(config: Config) -> bool:
 
 
 def _datasets(reading: Reading, folder: str) -> Datasets:
-    """Its `dataset` holds names, which dataset_info.json maps to files."""
+    """Yield the job's dataset files. `dataset` holds names, which dataset_info.json maps to files."""
     tokenized = reading.get("tokenized_path")
     if isinstance(tokenized, str) and find_named(tokenized, folder):
         yield "tokenized_path", tokenized
@@ -121,7 +121,7 @@ def _read_liger(reading: Reading, key: str) -> None:
 
 
 def _read_checkpointing(reading: Reading, key: str) -> None:
-    """It is on unless disabled, so `gradient_checkpointing: false` changes nothing."""
+    """Read gradient checkpointing. It is on unless disabled, so `gradient_checkpointing: false` changes nothing."""
     if not reading.switch("gradient_checkpointing"):
         reading.layer.pop("gradient_checkpointing", None)
     disabled = reading.switch(key)
@@ -144,7 +144,7 @@ def _read_v1(reading: Reading, _: str) -> None:
 
 
 def _dtype(situation: Situation) -> str:
-    """It casts whatever is trained to fp32, except under ZeRO-3."""
+    """Return the default dtype. LLaMA-Factory casts whatever is trained to fp32, except under ZeRO-3."""
     return "fp32" if situation.said.get("method") == "full" and situation.said.get("strategy") != "zero3" else AUTO
 
 

@@ -26,7 +26,7 @@ class NoChatTemplate(NamedTuple):
 
 
 class Trainer(NamedTuple):
-    """The defaults describe transformers' own Trainer, in a script of the user's."""
+    """The description of one trainer. The defaults describe transformers' own Trainer, in a script of the user's."""
 
     title: str
     package: str

@@ -18,7 +18,10 @@ _VARIABLE = r"[A-Z][A-Z0-9_]*"
 
 
 def without_private_values(command: str, hidden: dict[str, str]) -> str:
-    """Without the values of private options, or of variables that aren't recorded. `hidden` gains the private ones."""
+    """Return the command without the values of private options, or of variables that aren't recorded.
+
+    The private values are added to `hidden`.
+    """
     options = {name: kind for program, own in _BY_PROGRAM.items() if program in command for name, kind in own.items()}
     previous = ""
 

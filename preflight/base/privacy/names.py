@@ -28,7 +28,7 @@ _ENDS_NAME = r"(?![\w-]|\.\w)"
 
 
 def private_names() -> Mapping[str, str]:
-    """The host's and the user's names in lower case, the longest first, each with what stands in for it."""
+    """Return the host's and the user's names in lower case, the longest first, each with its placeholder."""
     hosts = (os.uname().nodename if hasattr(os, "uname") else "", *[os.environ.get(v, "") for v in _HOST_VARIABLES])
     return _with_stand_ins(hosts, (os.path.basename(_home()), *[os.environ.get(v, "") for v in _USER_VARIABLES]))
 
@@ -41,7 +41,7 @@ def _with_stand_ins(hosts: tuple[str, ...], users: tuple[str, ...]) -> Mapping[s
 
 
 def without_private_names(text: str, names: Mapping[str, str] | None = None) -> str:
-    """Home folders become ~, and the user's and the host's names become <user> and <host>.
+    """Replace home folders with ~, and the user's and the host's names with <user> and <host>.
 
     A name that is also an ordinary word, such as `mark` or `llama`, goes only where it is a folder of an absolute path.
     """
@@ -61,13 +61,16 @@ def without_private_names(text: str, names: Mapping[str, str] | None = None) -> 
 
 
 def without_word(text: str, word: str, stand_in: str) -> str:
-    """Chinese text has no spaces, so only an ASCII letter or digit makes it part of a longer word."""
+    """Replace a whole word with `stand_in`.
+
+    Chinese text has no spaces, so only an ASCII letter or digit makes it part of a longer word.
+    """
     return re.sub(rf"(?i)(?<![a-z0-9]){re.escape(word)}(?![a-z0-9])", stand_in, text)
 
 
 @lru_cache(maxsize=None)
 def is_ordinary(name: str) -> bool:
-    """Whether preflight itself uses the word. Hiding it would garble a sentence, a model's name or a setting."""
+    """Return whether preflight itself uses the word. Hiding it would garble a sentence, a model's name or a setting."""
     if name.isdigit() or (len(name) < _SHORTEST_NAME and name.isascii()):
         return True
     package = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))

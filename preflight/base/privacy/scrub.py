@@ -19,7 +19,7 @@ _LABEL_KEY = r"(?:run_name|run_id|project|wandb_name|hub_model_id|_dir)$"  # no 
 
 
 def scrubbed(report: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy in plain JSON values, with nothing private in it."""
+    """Return a copy in plain JSON values, with nothing private in it."""
     hidden = _values_of(_secret_variables())
     content = _plain(report, 0)
     if "configs" in content:
@@ -33,7 +33,7 @@ def scrubbed(report: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def scrubbed_text(text: str) -> str:
-    """Gives the text with nothing private in it."""
+    """Return the text with nothing private in it."""
     if len(text) < _SHORTEST_SECRET:
         return _text(text, "", private_names())
     for secret in _values_of(_SERVICE_VARIABLES):
@@ -56,7 +56,10 @@ def _values_of(variables: Iterable[str]) -> dict[str, str]:
 
 
 def _names_to_hide(hidden: Mapping[str, str]) -> dict[str, str]:
-    """What was hidden in one place may be quoted in another, as in a traceback."""
+    """Return the values and names to hide in every text, each with its placeholder.
+
+    What was hidden in one place may be quoted in another, as in a traceback.
+    """
     quoted = {value.lower(): stand_in for value, stand_in in hidden.items() if len(value) >= _SHORTEST_SECRET}
     return {**{value: quoted[value] for value in sorted(quoted, key=len, reverse=True)}, **private_names()}
 
@@ -75,7 +78,7 @@ def _plain(value: Any, depth: int) -> Any:
 
 
 def _without_private_values(value: Any, key: str, hidden: dict[str, str]) -> Any:
-    """A config, by what its keys say of their values. `hidden` gains what was taken out."""
+    """Return a config without the values that its keys mark as private. Those are added to `hidden`."""
     if isinstance(value, dict):
         is_secret = stand_in_for(key, "a table") == HIDDEN
         return {name: _without_private_values(item, key if is_secret else name, hidden) for name, item in value.items()}

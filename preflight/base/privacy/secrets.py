@@ -48,14 +48,14 @@ _SHARE = r"(?<![^\s'\"=])(\\{2,4})[\w.-]{2,}(?=\\+[\w$])"
 
 
 def is_secret_name(name: str) -> bool:
-    """Tells whether a key, a flag or a variable of this name holds a secret. It takes any spelling of the name."""
+    """Return whether a key, a flag or a variable of this name holds a secret. Any spelling of the name works."""
     words = _snake_case(name)
     # In capitals it is an environment variable, where IMAGE_TOKEN is a service's token and not a tokenizer's.
     return bool(re.search(_SECRET_NAME, words)) and (name.endswith("TOKEN") or not re.search(_NO_SECRET, words))
 
 
 def stand_in_for(name: str, value: object) -> str | None:
-    """What replaces the value of a key, a flag or a variable of this name. None where it may be shown."""
+    """Return the placeholder for the value of a key, a flag or a variable, or None if the value may be shown."""
     if not isinstance(value, (str, int)) or isinstance(value, bool) or re.fullmatch(_PLACEHOLDER, str(value), re.I):
         return None
     if is_secret_name(name):
@@ -67,7 +67,10 @@ def stand_in_for(name: str, value: object) -> str | None:
 
 
 def without_secrets(text: str, *, keeps_sites: bool = False) -> str:
-    """Each pattern is tried only where its mark is, since compiling them all would slow a plain check."""
+    """Return the text with its secrets and addresses hidden.
+
+    A pattern is tried only if the text has a sign of it, since compiling them all would slow a plain check.
+    """
     if "://" in text:
         text = re.sub(_URL, lambda url: _public_part(url, keeps_sites), text)
     if len(text) >= _SHORTEST_TOKEN and any(mark in text for mark in ("_", "-", "KIA", "SIA", "eyJ")):

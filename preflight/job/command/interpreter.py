@@ -15,7 +15,7 @@ _LAUNCHER_HEAD = 1024  # bytes, enough for the first two lines of an installed s
 
 
 def interpreter_of(launch: Launch) -> str | None:
-    """A Python or an environment's folder. None where the command's program is not installed."""
+    """Return the command's Python or its environment's folder, or None if its program is not installed."""
     program = launch.program or "python"
     if os.path.dirname(program) and UNKNOWN not in program:
         return _python_of(launch.path(program))

@@ -39,7 +39,9 @@ class CommandJob(NamedTuple):
 
 
 def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool) -> CommandJob:
-    """`configs` are those given to preflight itself, which the command overrides.
+    """Return the job that a command would start, and the machine as that job would see it.
+
+    `configs` are those given to preflight itself, which the command overrides.
 
     A job that `is_elsewhere` may name folders that aren't on this machine.
     """
@@ -84,7 +86,10 @@ def _with_variables(machine: Machine, changes: Mapping[str, str | None]) -> Mach
 
 
 def _set_by_accelerate(launch: Launch, launcher: Request, machine: Machine) -> dict[str, str]:
-    """For a distributed run, `accelerate launch` turns off the transports that GeForce cards lack."""
+    """Return the variables that `accelerate launch` sets.
+
+    For a distributed run, `accelerate launch` turns off the transports that GeForce cards lack.
+    """
     is_geforce = any(model in (gpu.name or "") for gpu in machine.gpus or () for model in ("RTX 40", "RTX 3090"))
     if not (is_geforce and launch.launcher.startswith("accelerate") and "strategy" in launcher.layer):
         return {}
@@ -92,7 +97,7 @@ def _set_by_accelerate(launch: Launch, launcher: Request, machine: Machine) -> d
 
 
 def _ranks(launch: Launch, launcher: Request, machine: Machine) -> dict[str, str | None]:
-    """What the first process finds in its environment. A variable left out is unknown."""
+    """Return the rank variables in the first process's environment. A variable left out is unknown."""
     is_alone = not launch.launcher or (launch.launcher.startswith("accelerate") and "strategy" not in launcher.layer)
     if is_alone:
         return {} if "srun" in launch.prefixes else {name: machine.env.get(name) for name in _RANK_VARIABLES}
@@ -148,7 +153,10 @@ def _with_processes(request: Request, launcher: Request, launch: Launch, configs
 
 
 def _without_absent_data(request: Request) -> Request:
-    """A script's `load_dataset` takes a name on the hub too."""
+    """Return the request without its data, and with a skip, if a path is not on this disk.
+
+    A script's `load_dataset` takes a name on the hub too.
+    """
     paths = request.layer["data"].value if "data" in request.layer else ()
     absent = next((path for path in paths if not os.path.exists(path)), None)
     if absent is None:
@@ -160,7 +168,7 @@ def _without_absent_data(request: Request) -> Request:
 
 
 def _by_models_name(request: Request) -> Request:
-    """A folder on another machine stands for the model that it is named after."""
+    """Return the request with a model's folder on another machine replaced by the model that it is named after."""
     said = request.layer.get("model")
     if said is None or is_hub_id(said.value) or os.path.exists(os.path.expanduser(said.value)):
         return request
@@ -172,7 +180,10 @@ def _by_models_name(request: Request) -> Request:
 
 
 def _in_its_folder(setting: str, said: Decision, launch: Launch) -> Decision:
-    """After a `cd`. A model that is no folder there is a name."""
+    """Return the setting with its paths resolved from the folder that the command changes to with `cd`.
+
+    A model that is not a folder there is kept as a name.
+    """
 
     def moved(path: str) -> str:
         is_new_folder = setting == "output_dir" and not path.startswith(launch.folder)

@@ -91,12 +91,12 @@ class Launch(NamedTuple):
 
     @property
     def trainer(self) -> str:
-        """Return the name of the trainer whose own command this is, or nothing."""
+        """Return the name of the trainer whose own command this is, or ""."""
         return _trainer_by_command()[self.command] if self.command else ""
 
     @property
     def runner(self) -> str:
-        """What chooses the interpreter."""
+        """Return the name of the program that chooses the interpreter."""
         manager = next((name for name in ("uv run", "conda run") if name in self.prefixes), None)
         return manager or program_name(self.program.replace(UNKNOWN, "") or "python")
 
@@ -106,7 +106,7 @@ class Launch(NamedTuple):
 
 
 class NotTrainingError(InputError):
-    """The command starts some other program."""
+    """The error raised when a command starts a program that doesn't train."""
 
 
 def _trainer_by_command() -> dict[str, str]:
@@ -187,7 +187,7 @@ def _split_off_module(word: str) -> str:
 
 
 def _program(name: str, rest: list[str]) -> tuple[str, list[str]]:
-    """With its subcommand, if it is one that has any."""
+    """Return the program's name, with its subcommand if it takes one, and the remaining words."""
     name = _other_spellings().get(name, name)
     has_subcommands = any(known.startswith(f"{name} ") for known in (*_PREFIXES, *_LAUNCHERS, *_trainer_by_command()))
     return (f"{name} {rest[0]}", rest[1:]) if has_subcommands and rest else (name, rest)

@@ -44,7 +44,10 @@ def read_by_name(
 
 
 def read_defaults(defaults: Mapping[str, Any], script_name: str, trainer: str | None) -> Request:
-    """A default such as -1 or "" is the script's way to say nothing, and no fault."""
+    """Return the settings in a script's default arguments.
+
+    A default such as -1 or "" means "not set", and is not an error.
+    """
     known = {name: list(value) if isinstance(value, tuple) else value for name, value in defaults.items()}
     try:
         layer = read_by_name(known, Origin("script", script_name, "--"), trainer).layer

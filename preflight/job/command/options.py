@@ -26,7 +26,10 @@ class Arguments(NamedTuple):
 def leading_options(
     words: Sequence[str], takes_value: Collection[str] = (), switches: Collection[str] | None = None
 ) -> tuple[dict[str, str], list[str]]:
-    """A launcher's own options, and what follows them. Name either those that take a value, or those that don't."""
+    """Return a launcher's own options, and the words after them.
+
+    Pass either the options that take a value, or those that don't.
+    """
     options: dict[str, str] = {}
     position = 0
     while position < len(words) and words[position].startswith(("-", UNKNOWN_TEXT)):
@@ -47,7 +50,7 @@ def leading_options(
 
 
 def read_arguments(words: Sequence[str]) -> Arguments:
-    """`--name value`, `--name=value` and `name=value`. A later one replaces an earlier one."""
+    """Parse `--name value`, `--name=value` and `name=value`. A later one replaces an earlier one."""
     texts: dict[str, list[str]] = {}
     positional: list[str] = []
     current = positional

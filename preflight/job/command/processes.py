@@ -30,7 +30,7 @@ class Processes(NamedTuple):
 
 
 def read_launcher(launch: Launch, cards: int) -> Processes:
-    """`cards` are those visible to the launcher."""
+    """Return the settings and variables that the launcher decides. `cards` is the number of GPUs that it sees."""
     if launch.launcher == "torchrun":
         return _torchrun(launch.options)
     if launch.launcher == "deepspeed":
@@ -55,7 +55,10 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
 
 
 def _spread(launcher: str, key: str, count: str) -> Request:
-    """Without a count, the job takes every visible card."""
+    """Return the settings for a launcher that starts `count` processes.
+
+    Without a count, the job takes every visible card.
+    """
     layer = {"strategy": Decision("ddp", Origin("command", COMMAND, launcher))}
     if count not in ("", "gpu", "auto", "-1") and UNKNOWN not in count:
         layer.update(read_setting(SETTING_BY_KEY["gpus"], count, Origin("command", COMMAND, f"--{key}")))
@@ -78,7 +81,10 @@ def _torchrun(options: Mapping[str, str]) -> Processes:
 
 
 def _deepspeed(options: Mapping[str, str]) -> Processes:
-    """It ignores CUDA_VISIBLE_DEVICES once one of its own options picks the cards."""
+    """Read the `deepspeed` launcher's options.
+
+    It ignores CUDA_VISIBLE_DEVICES once one of its own options picks the cards.
+    """
     include = options.get("include") or options.get("i")
     count = options.get("num_gpus") or options.get("num_accelerators") or ""
     variables: dict[str, str | None] = {VARIABLE: None} if count or include else {}

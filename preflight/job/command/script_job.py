@@ -44,7 +44,7 @@ class ScriptJob(NamedTuple):
 def read_script_job(
     launch: Launch, configs: Request, environment: Mapping[str, str | None], machine: Machine
 ) -> ScriptJob:
-    """`configs` are those given to preflight itself."""
+    """Return the job of a command that runs a script. `configs` are those given to preflight itself."""
     arguments = read_arguments(launch.words)
     given = {name: _from_its_folder(value, launch) for name, value in arguments.values.items()}
     script, name = _script(launch, arguments, environment)
@@ -98,7 +98,7 @@ def _script(launch: Launch, arguments: Arguments, environment: Mapping[str, str 
 def _own_request(
     script: Script, name: str, passed: Mapping[str, Any], given: Mapping[str, Any], trainer: str | None
 ) -> tuple[Request, Layer]:
-    """What the script says, and the part of it that was seen to reach a library."""
+    """Return what the script says, and the part of it that was seen to reach a library."""
     known = {key: value for key, value in passed.items() if value is not UNKNOWN and key != "model_init_kwargs"}
     # The command and its configs report the keys that the script has only parsed from them.
     parsed = [key for key, source in script.arguments.items() if source and source.argument == key]
@@ -128,7 +128,7 @@ def _own_request(
 
 
 def _loading_defaults(script: Script, layer: Layer, machine: Machine) -> Layer:
-    """A script that loads the model itself gets transformers' and peft's defaults, whatever then trains it."""
+    """Return transformers' and peft's defaults for a script that loads the model itself, whatever trains it."""
     if "trainer" in layer and not trainer_named(layer["trainer"].value).prepares_adapters:
         return {}  # its own defaults are those
     situation = Situation({name: said.value for name, said in layer.items()}, machine)
@@ -137,13 +137,20 @@ def _loading_defaults(script: Script, layer: Layer, machine: Machine) -> Layer:
 
 
 def _other_lengths(script: Script, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Where the command gives the length of the prompt or of the answer, the other keeps its default."""
+    """Return the script's default lengths of the prompt and the answer, if the command gives one of them.
+
+    The other one then keeps its default.
+    """
     is_one_given = any(_PART_LENGTH.search(name) for name in given)
     return {name: value for name, value in script.defaults.items() if is_one_given and _PART_LENGTH.search(name)}
 
 
 def _still_standing(by_name: Layer, flowed: Layer, script: Script) -> Layer:
-    """An argument's name counts unless the script is seen to take that setting from another, or to use it otherwise."""
+    """Return the settings read from arguments' names that the script doesn't overrule.
+
+    It overrules one if it is seen to take that setting from another argument, or to use the argument for something
+    else.
+    """
     used = {argument_in(said.origin) for said in flowed.values()}
 
     def is_overruled(setting: str, argument: str) -> bool:
@@ -157,7 +164,10 @@ def _still_standing(by_name: Layer, flowed: Layer, script: Script) -> Layer:
 
 
 def _is_final(setting: str, said: Decision) -> bool:
-    """Checkpointing that a call has switched on stays on, whatever the trainer is told."""
+    """Return whether nothing overrides this decision of the script's.
+
+    Checkpointing that a call has switched on stays on, whatever the trainer is told.
+    """
     return said.origin.kind == "command" or (setting == "gradient_checkpointing" and said.origin.key in _SWITCHES_ON)
 
 

@@ -37,7 +37,7 @@ class Command(NamedTuple):
 
 
 def commands_in(text: str, environment: Mapping[str, str], arguments: tuple[str, ...] = ()) -> Iterator[Command]:
-    """A variable that is set under a condition or in a loop is unknown."""
+    """Yield each command in a shell text. A variable that is set under a condition or in a loop is unknown."""
     if len(text) > LENGTH_LIMIT:
         raise InputError(f"the training command is longer than the limit of {LENGTH_LIMIT // 1024} KiB")
     known = {**environment, **{str(number): word for number, word in enumerate(arguments, 1)}, "@": " ".join(arguments)}

@@ -18,7 +18,7 @@ _JUDGED_TOO = (
     *("bnb_4bit_quant_storage", "bnb_4bit_quant_storage_dtype"),
     *("dataset_text_field", "text_column", "prompt_column", "response_column", "summary_column"),
 )
-# Rules hold the keys of a group against each other, so one that is unknown leaves the others unjudged.
+# Rules compare the keys of a group with each other, so one that is unknown leaves the others unjudged.
 _GROUPS = (
     (
         *("eval_strategy", "evaluation_strategy", "save_strategy", "logging_strategy", "eval_steps", "save_steps"),
@@ -42,7 +42,9 @@ def train_arguments(
     machine: Machine,
     trainer: str | None,
 ) -> dict[str, Any]:
-    """A key whose value is unknown is None: it is still refused where it was removed.
+    """Return the arguments that reach the script's TrainingArguments.
+
+    A key whose value is unknown is None: it is still refused where it was removed.
 
     Of the command, only keys that a library or a rule knows are kept, since any other may hold a secret.
     """

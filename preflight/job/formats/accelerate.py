@@ -68,7 +68,7 @@ def read_processes(reading: Reading, key: str) -> None:
 
 
 def _with_deepspeed_section(reading: Reading) -> Request:
-    """From these few keys, accelerate makes up a DeepSpeed config."""
+    """Return the request with the DeepSpeed config that accelerate builds from its own few keys."""
     stage = _DEFAULT_STAGE if reading.get(_ZERO_STAGE) is None else number_in(reading.get(_ZERO_STAGE))
     if stage not in (0, 1, 2, 3):
         raise bad_value(reading.get(_ZERO_STAGE), "0, 1, 2 or 3", reading.origin(_ZERO_STAGE))

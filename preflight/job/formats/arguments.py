@@ -132,7 +132,7 @@ def _fsdp_config(given: object) -> dict[str, str]:
 def _text_columns(config: Config) -> tuple[str, ...]:
     for keys in _COLUMN_KEYS:
         names = [config.get(key) for key in keys]
-        # `text` is TRL's default, which it passes over for conversations and prompts.
+        # `text` is TRL's default, which it ignores for conversations and prompts.
         if all(name and isinstance(name, str) for name in names) and names != ["text"]:
             return tuple(map(str, names))
     return ()

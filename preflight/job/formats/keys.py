@@ -38,7 +38,9 @@ class Situation(NamedTuple):
 
 
 class Key(NamedTuple):
-    """One row. Rows are read in order, and a later row's default or writer replaces an earlier one's.
+    """One row of a table of keys.
+
+    Rows are read in order, and a later row's default or writer replaces an earlier one's.
 
     A row with only a name is a key that is harmless, or that another row's reader looks at. A key of a config that
     has no row is a gap.

@@ -60,7 +60,10 @@ def parse_yaml(content: bytes, path: str) -> object:
 
 
 def _refuse_lookalikes(content: bytes, path: str) -> None:
-    """They come from web pages and input methods, and YAML would take them for part of a key."""
+    """Raise InputError for characters that only look like YAML's own.
+
+    They come from web pages and input methods, and YAML would take them for part of a key.
+    """
     for number, line in enumerate(as_text(content).splitlines(), 1):
         for pattern, name in _LOOKALIKES.items():
             if re.match(pattern, line):
@@ -68,7 +71,10 @@ def _refuse_lookalikes(content: bytes, path: str) -> None:
 
 
 def _check_limits(content: bytes, path: str) -> None:
-    """Counts the values that aliases stand for without building any."""
+    """Raise InputError for a tag that isn't allowed, or for YAML that is too deep or too large.
+
+    The values that aliases stand for are counted without building any.
+    """
     count = 0
     unclosed: list[tuple[str | None, int]] = []  # each one's anchor, and the count at its start
     sizes: dict[str | None, int] = {}

@@ -78,7 +78,10 @@ def is_dtype(value: Value) -> bool:
 
 
 def _comparable(operands: tuple[Value, ...]) -> tuple[Value, ...]:
-    """A dtype equals only itself, and an object is never None."""
+    """Return the operands as constants where they can be compared.
+
+    A dtype equals only itself, and an object is never None.
+    """
     if any(map(is_none, operands)) and any(isinstance(operand, Ref) for operand in operands):
         return (Const(None), Const(True))
     return tuple(

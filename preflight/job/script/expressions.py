@@ -104,7 +104,7 @@ class Expressions(ABC):
         return self.state.new(Instance("dict", call.keywords, call.is_open))
 
     def keywords(self, keys: list[str | None], nodes: list[ast.expr], scope: Scope) -> Call:
-        """A key of None is a `**`, or is unknown."""
+        """Evaluate a call's keywords or a dict's items. A key of None is a `**`, or is unknown."""
         fields: dict[str, Value] = {}
         is_open = False
         for key, node in zip(keys, nodes):

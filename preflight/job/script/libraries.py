@@ -48,7 +48,7 @@ def is_understood(package: str) -> bool:
 
 
 def kind_of(dotted: str) -> str:
-    """Return what a library's class is to the job, or nothing."""
+    """Return the role of a library's class in the job, or ""."""
     package, name = Symbol(dotted).package, Symbol(dotted).name
     if name.endswith("Trainer"):
         return "trainer"
@@ -153,7 +153,10 @@ def _note_data(state: State, name: str, call: Call) -> None:
 
 
 def is_trainers_call(state: State, call: Call) -> bool:
-    """Projects carry copies of the Trainer, which take what it takes."""
+    """Return whether a call has the Trainer's arguments.
+
+    Projects include copies of the Trainer, which take the same ones.
+    """
     return "model" in call.keywords and state.thing(call.keywords.get("args"), "arguments") is not None
 
 
@@ -202,7 +205,7 @@ def _models_method(state: State, model: Ref, name: str, call: Call) -> Value:
 
 
 def hand_over(state: State, call: Call, callee: str = "") -> None:
-    """Note that code which is not in sight gets the model or the tokenizer, and may do anything to it."""
+    """Record that code which was not read gets the model or the tokenizer, and may do anything to it."""
     for value in (*call.positional, *call.keywords.values()):
         if isinstance(value, Ref) and state[value].kind in ("model", "tokenizer"):
             state.update(value, {"handed_over": _YES})

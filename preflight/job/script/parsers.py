@@ -99,7 +99,10 @@ class Parsers:
         return self._converted(Const(texts[0], key), call)
 
     def _converted(self, text: Value, call: Call) -> Value:
-        """`type=bool` makes "False" true, as it does in the script."""
+        """Return an argument's text converted by its `type`.
+
+        `type=bool` makes "False" true, as it does in the script.
+        """
         kind = call.get("type")
         if kind == Const(None):
             return text
@@ -121,7 +124,10 @@ class Parsers:
         return Items(tuple(instances)) if name != "parse_args" else self._as_one(instances)
 
     def _without_abbreviated(self, parser: Instance) -> Instance:
-        """argparse takes the start of a name for the whole, so that argument may not have its default."""
+        """Return the parser with an unknown value for each argument that the command may have abbreviated.
+
+        argparse accepts the start of a name, so that argument may not have its default.
+        """
         starts = tuple(key for key in self.invocation.texts if key not in self.defaults)
         meant = [name for name in parser.fields if name.startswith(starts) and name not in self.invocation.texts]
         self.defaults.update(dict.fromkeys(meant))

@@ -30,7 +30,7 @@ _DEEPEST = 4  # a DeepSpeed config's sections
 
 
 class Script(NamedTuple):
-    """By default, a script of which nothing is known."""
+    """What was read from a script. The defaults describe a script of which nothing is known."""
 
     layer: Layer
     unknown: frozenset[str] = frozenset((*OF_THE_MODEL, *OF_THE_ADAPTER, *SET_BY_CALLS, "seq_len"))
@@ -46,7 +46,7 @@ class Script(NamedTuple):
 
 
 def read_script(path: str, folders: Sequence[str], invocation: Invocation) -> Script:
-    """`folders` are where its imports are looked for."""
+    """Return what can be learned of the job from its script. `folders` are where its imports are looked for."""
     name, walk = os.path.basename(path), Walk(Sources(folders), invocation)
     try:
         walk.module(path, "__main__")
@@ -183,7 +183,10 @@ def _task(settings: Settings, model: Instance | None, trainer: Instance | None) 
 
 
 def _anywhere(settings: Settings, tokenizer: Instance | None, trees: Sequence[ast.Module]) -> None:
-    """These may sit in functions that only a library calls, so every line counts, followed or not."""
+    """Read the settings that may be anywhere in the source.
+
+    They may be in functions that only a library calls, so every line counts, followed or not.
+    """
     nodes = [node for tree in trees for node in ast.walk(tree)]
     if any(map(_sets_pad_token, nodes)):
         settings.put("sets_pad_token", True, "pad_token")

@@ -19,7 +19,10 @@ SET_BY_CALLS = ("kbit_upcast", "gradient_checkpointing")
 
 
 def field(thing: Instance, *names: str) -> Value:
-    """The first of these that it has. One that it certainly lacks reads as None does in Python."""
+    """Return the value of the first of these fields that is set.
+
+    One that is certainly absent reads as Python's None.
+    """
     values = [thing.fields[name] for name in names if name in thing.fields]
     return next(
         (value for value in values if not is_none(value)), None if thing.is_open and not values else Const(None)
@@ -62,7 +65,7 @@ class Settings:
             self.put(setting, parsed, key, value)
 
     def doubt(self, *settings: str) -> None:
-        """Other code may change these, so their values are only the likeliest."""
+        """Mark these settings as uncertain. Other code may change them, so their values are only the likeliest."""
         for setting in settings:
             self.unknown.add(setting)
             self.left_to_library.discard(setting)

@@ -39,7 +39,7 @@ class Sources:
         return tree
 
     def find(self, dotted: str, folder: str | None = None) -> str | None:
-        """The file of a module of the script's own. `folder` is where a relative import starts."""
+        """Return the file of one of the script's own modules. `folder` is where a relative import starts."""
         parts = dotted.split(".")
         if folder is None and parts[0] in _LIBRARIES:
             return None

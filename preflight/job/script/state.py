@@ -12,7 +12,7 @@ STEP_LIMIT = 100_000
 
 
 class TooInvolvedError(Exception):
-    """Following the script would take too long."""
+    """The error raised when following the script would take too long."""
 
 
 class State:
@@ -21,7 +21,7 @@ class State:
         self._addresses = count()
         self._steps = 0
         self.facts = self.new(Instance("facts"))  # what the script has done with the libraries
-        self.has_trained = False  # nothing after that bears on the job
+        self.has_trained = False  # nothing after that affects the job
 
     def step(self, cost: int = 1) -> None:
         self._steps += cost
@@ -46,7 +46,7 @@ class State:
         self._things[ref] = thing._replace(fields={**thing.fields, **fields})
 
     def forget(self, ref: Ref) -> None:
-        """Something was written to it, under a name that is unknown."""
+        """Mark all of an object's fields as unknown, after a write to it under an unknown name."""
         self._things[ref] = self[ref]._replace(fields=dict.fromkeys(self[ref].fields), is_open=True)
 
     def note(self, **facts: Value) -> None:
@@ -56,13 +56,13 @@ class State:
         return next((ref for ref in scope if name in self[ref].fields), None)
 
     def either(self, first: Callable[[], bool], second: Callable[[], bool]) -> bool:
-        """Follows both arms, and keeps what they agree on. An arm returns False if it ends the program."""
+        """Follow both branches, and keep what they agree on. A branch returns False if it ends the program."""
         before, arms = self._things, []
         for arm in (first, second):
             self._things, self.has_trained = before.new_child(), False
             if arm():
                 arms.append((self.has_trained, self._things))
-        # The question is how the script trains, so a path that never gets there has no say.
+        # The question is how the script trains, so a path that never gets there is ignored.
         self.has_trained = any(has_trained for has_trained, _ in arms)
         kept = [things for has_trained, things in arms if has_trained == self.has_trained]
         self._things = before
@@ -74,7 +74,7 @@ class State:
 
 
 class _Join:
-    """What two arms agree on. Two models or configs, one from each arm, become one."""
+    """What two branches agree on. Two models or configs, one from each branch, become one."""
 
     def __init__(self, state: State, one: Mapping[Ref, Instance], other: Mapping[Ref, Instance]) -> None:
         self.state, self.one, self.other = state, one, other
@@ -92,7 +92,7 @@ class _Join:
         for name in fields:
             if name in one.fields and name in other.fields:
                 fields[name] = self._value(one.fields[name], other.fields[name])
-            elif one.kind != "scope":  # a variable that only one arm sets can be read only after that arm
+            elif one.kind != "scope":  # a variable that only one branch sets can be read only after that branch
                 fields[name] = None
         is_one_class = one.base == other.base
         base = one.base if is_one_class or one.kind not in ("adapter", "trainer") else ""

@@ -24,7 +24,7 @@ class Statements(Expressions):
     def define_class(self, node: ast.ClassDef, scope: Scope) -> Value: ...
 
     def run(self, statements: Iterable[ast.stmt], scope: Scope) -> bool:
-        """False if the program ends in them, without training."""
+        """Follow the statements. Return False if the program ends in them, without training."""
         pending = deque(statements)
         while pending and not self.state.has_trained:
             self.state.step()
@@ -38,7 +38,7 @@ class Statements(Expressions):
             if len(arms) == 1:
                 pending.extendleft(reversed(arms[0]))
             elif arms and any(isinstance(inner, ast.Return) for inner in ast.walk(node)):
-                # What follows is reached only by the arms that don't return.
+                # What follows is reached only by the branches that don't return.
                 return self._any_of([[*arm, *pending] for arm in arms], scope)
             elif arms and not self._any_of(arms, scope):
                 return False
@@ -57,7 +57,7 @@ class Statements(Expressions):
         return True
 
     def _arms(self, node: ast.stmt, scope: Scope) -> list[list[ast.stmt]]:
-        """The blocks of which one runs next. A simple statement is carried out, and has none."""
+        """Return the blocks of which one runs next. A simple statement is followed here, and has none."""
         if isinstance(node, ast.If):
             holds = truth(self.value(node.test, scope))
             return [node.body, node.orelse] if holds is None else [node.body if holds else node.orelse]

@@ -28,7 +28,7 @@ class Symbol(NamedTuple):
 
 
 class Ref(NamedTuple):
-    """Where the State keeps a Instance."""
+    """The address of an Instance in the State."""
 
     address: int
 
@@ -77,7 +77,7 @@ def argument_of(*values: Value) -> str:
 
 
 def chosen_by(value: Value, chooser: Value) -> Value:
-    """The value, remembering the argument that selected it."""
+    """Return the value, marked with the argument that selected it."""
     if isinstance(value, (Const, Symbol)):
         return value._replace(argument=argument_of(value, chooser))
     return value

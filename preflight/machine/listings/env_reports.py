@@ -74,7 +74,10 @@ def _system(platform: str) -> Machine:
 
 
 def _trusted_for_glibc(platform: str, report: Report) -> str:
-    """Python 3.8 and older may give the glibc that they were built against, such as conda's 2.10 or 2.17."""
+    """Return the platform text, or "" if its glibc version can't be trusted.
+
+    Python 3.8 and older may give the glibc that they were built against, such as conda's 2.10 or 2.17.
+    """
     return "" if re.match(r"3\.[0-8]\b", report.get("python version", "")) else platform
 
 
@@ -88,7 +91,7 @@ def _torch_build(report: Report) -> TorchBuild | None:
 
 
 def _gpus(report: Report) -> tuple[tuple[Gpu, ...], bool]:
-    """The cards, and whether they are all that there are."""
+    """Return the cards, and whether they are all that there are."""
     together = report.get("gpu models and configuration", "")
     numbered = [value for name, value in report.items() if re.fullmatch(r"gpu [0-9]{1,2}", name)]
     names = [together.replace("GPU 0:", "", 1), *numbered]
@@ -106,7 +109,7 @@ def _gpus(report: Report) -> tuple[tuple[Gpu, ...], bool]:
 
 
 def _cards(names: Sequence[str]) -> tuple[Gpu, ...]:
-    """Without what is no card's name, such as "Could not collect" or "<fill in>"."""
+    """Return the cards with these names, skipping other text such as "Could not collect" or "<fill in>"."""
     cards = []
     for name in (name.partition("(UUID")[0].strip() for name in names):
         if re.match(_AMD_NAME, name):

@@ -22,7 +22,7 @@ _COUNTS_RESERVE_APART = (510,)  # older drivers leave it out of the total
 
 
 def read_nvidia_smi(lines: Sequence[str]) -> Machine:
-    """Of several tables, the first."""
+    """Return the machine in nvidia-smi's table. If there are several tables, use the first."""
     machine = Machine()
     rows = [" ".join(line.split()) for line in lines]
     cards: dict[str, Gpu] = {}

@@ -88,7 +88,9 @@ def _row(line: str, *, is_in_table: bool) -> _Row | None:
 
 
 def _is_whole(table: Sequence[_Row]) -> bool:
-    """It runs unbroken from its header to the end of the alphabet, and lacks nothing that a listed package needs.
+    """Return whether a package list is complete.
+
+    It must run unbroken from its header to the end of the alphabet, and lack nothing that a listed package needs.
 
     `pip freeze` is never taken for whole: it leaves packages out, and looks like any requirements file.
     """
@@ -104,14 +106,20 @@ def _has_linux_wheels(packages: Mapping[str, str]) -> bool:
 
 
 def _conda_build(build: str) -> TorchBuild | None:
-    """Such as py3.12_cuda12.4_cudnn9_0 on PyTorch's channel, and cuda126_mkl_py312 on conda-forge."""
+    """Return torch's build from conda's build string.
+
+    Examples are py3.12_cuda12.4_cudnn9_0 on PyTorch's channel, and cuda126_mkl_py312 on conda-forge.
+    """
     if cuda := re.search(r"cuda(1[0-9]|9)\.?([0-9])", build):
         return TorchBuild("cuda", (int(cuda[1]), int(cuda[2])))
     return TorchBuild("cpu") if "cpu" in build else None
 
 
 def _wheel_build(packages: Mapping[str, str]) -> TorchBuild | None:
-    """PyPI's torch for Linux has no +cu label, but pins NVIDIA's runtime. Two runtimes leave it open."""
+    """Return torch's build from the version of NVIDIA's runtime, or None if there are two runtimes.
+
+    PyPI's torch for Linux has no +cu label, but pins that runtime.
+    """
     runtimes = [release(version) for name, version in packages.items() if name.startswith("nvidia-cuda-runtime")]
     if "torch" not in packages or len(runtimes) != 1 or runtimes[0] is None or not _has_linux_wheels(packages):
         return None

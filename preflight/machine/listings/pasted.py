@@ -20,7 +20,7 @@ _MARKUP = re.compile(r"^[>\s]*(?:[-*] +)?|`|\*\*|\\(?=[_*\[\]])|</?(?:pre|code|d
 
 
 def read_listings(text: str, source: str) -> Machine | None:
-    """None where the text holds no listing."""
+    """Return the machine in a pasted text, or None if the text holds no listing."""
     lines = text.splitlines()
     if len(lines) > LINE_LIMIT:
         raise InputError(f"{source} is longer than the limit of {LINE_LIMIT:,} lines")
@@ -28,7 +28,7 @@ def read_listings(text: str, source: str) -> Machine | None:
     table, reports, lists = read_nvidia_smi(lines), read_env_reports(lines), read_package_lists(lines)
 
     known = {}
-    for part in (lists, reports, table):  # the later one knows better
+    for part in (lists, reports, table):  # a later one overrides an earlier one
         known.update({name: value for name, value in part._asdict().items() if value != Machine._field_defaults[name]})
     if not known:
         return None
@@ -46,13 +46,13 @@ def read_listings(text: str, source: str) -> Machine | None:
 
 
 def _plain(line: str) -> str:
-    """The line as the program printed it, without the quote marks, bullets and colours that came with it."""
+    """Return the line as the program printed it, without the quote marks, bullets and colours that came with it."""
     line = _MARKUP.sub("", _COLOURS.sub("", line[:_LONGEST_LINE]))
     return "".join(character if character.isprintable() else " " for character in line).strip()
 
 
 def _with_whole_names(cards: tuple[Gpu, ...], named: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
-    """A name that nvidia-smi cut short, from another listing that has it whole."""
+    """Return the cards with the names that nvidia-smi truncated completed from another listing."""
     if len(named) != len(cards):
         # One name is the first card's, and serves for those of its size.
         first_size = cards[0].total_mib or 0

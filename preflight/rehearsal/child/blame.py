@@ -25,12 +25,12 @@ def is_out_of_room(failure: Failure) -> bool:
 
 
 def is_cuda_error(failure: Failure) -> bool:
-    """After one, nothing more runs in this process."""
+    """Return whether the failure is a CUDA error, after which nothing more runs in this process."""
     return bool(re.search(_CUDA_ERROR, failure["message"])) and not is_out_of_gpu_memory(failure)
 
 
 def excuse(failure: Failure, device: str) -> str:
-    """Why this failure says nothing about the job, whatever other sizes would show. Empty where it may."""
+    """Return why this failure says nothing about the job, whatever other sizes would show, or "" if it may."""
     if is_out_of_room(failure) or is_out_of_gpu_memory(failure):
         return "there was too little room to rehearse"
     if re.search(_ABOUT_THE_HUB, failure["traceback"]):

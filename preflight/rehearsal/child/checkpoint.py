@@ -33,7 +33,7 @@ class Survey(NamedTuple):
 
 
 def survey(plan: Plan, files: str) -> Survey:
-    """Nothing is shrunk yet, so what fails here would fail in the job."""
+    """Inspect the real model without its weights. Nothing is shrunk yet, so what fails here would fail in the job."""
     with open(os.path.join(files, "config.json"), encoding="utf-8") as file:
         config = json.load(file)
     loaded = _load_config(plan, files)
@@ -85,7 +85,7 @@ def auto_class(config: Any) -> Any:
 
 
 def layer_stacks(model: Any, layers: int) -> list[Any]:
-    """The outermost lists of that many modules, less a vision tower's, which text never reaches."""
+    """Return the outermost lists of `layers` modules, except a vision or audio tower's, which text never reaches."""
     stacks: dict[str, Any] = {}
     for name, module in model.named_modules():
         is_elsewhere = any(word in name for word in ("vis", "audio")) or name.startswith(tuple(stacks))
@@ -95,7 +95,10 @@ def layer_stacks(model: Any, layers: int) -> list[Any]:
 
 
 def _save_weights(model: Any, folder: str) -> None:
-    """`save_pretrained` imports parts of torch whose absence breaks some jobs, so it is used only where it must be."""
+    """Save the model's weights as safetensors.
+
+    `save_pretrained` imports parts of torch whose absence breaks some jobs, so it is used only where it must be.
+    """
     if TRANSFORMERS_RELEASE >= (5,):  # the stored names and shapes may differ from the model's
         model.generation_config = transformers.GenerationConfig()
         model.save_pretrained(folder, max_shard_size="100GB")
@@ -123,7 +126,10 @@ def _empty_model(plan: Plan, config: Any) -> Any:
 
 @contextmanager
 def _parameters_on_meta() -> Iterator[None]:
-    """Buffers stay real, since constructors compute them and no checkpoint need hold them."""
+    """Create parameters on the meta device while this context is open.
+
+    Buffers stay real, since constructors compute them and no checkpoint need hold them.
+    """
     module_class: Any = torch.nn.Module
     tensor_class: Any = torch.Tensor
     register, draw = module_class.register_parameter, tensor_class.normal_
@@ -134,7 +140,10 @@ def _parameters_on_meta() -> Iterator[None]:
         register(module, name, parameter)
 
     def draw_unless_on_meta(tensor: Any, *arguments: Any, **options: Any) -> Any:
-        """On the meta device it would import torch's compiler, which is slow, and hides the lack of that import."""
+        """Call `normal_`, except on the meta device.
+
+        There it would import torch's compiler, which is slow, and hides the lack of that import.
+        """
         return tensor if tensor.is_meta else draw(tensor, *arguments, **options)
 
     module_class.register_parameter, tensor_class.normal_ = register_on_meta, draw_unless_on_meta

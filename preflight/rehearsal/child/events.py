@@ -13,11 +13,11 @@ EVENTS_FILE = "events.jsonl"
 
 
 class CannotRehearseError(Exception):
-    """A stage can't be tried here, through no fault of the job. The message is the reason."""
+    """The error raised when a stage can't be tried here, through no fault of the job. The message is the reason."""
 
 
 class StageError(Exception):
-    """A stage raised. It holds only the description, so that the model's tensors can be freed."""
+    """The error raised when a stage fails. It holds only the description, so that the model's tensors can be freed."""
 
     def __init__(self, failure: dict[str, Any]) -> None:
         super().__init__(failure["message"])
@@ -34,7 +34,7 @@ class Events:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        """Raises StageError, and leaves it to the caller to say whose fault that is."""
+        """Report a stage's start, result and end. On failure raise StageError; the caller decides whose fault it is."""
         self.send("begin", stage=name, at=time.time())
         try:
             yield

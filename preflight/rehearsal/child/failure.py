@@ -16,7 +16,7 @@ _PLUMBING = ("importlib", "contextlib", "_frozen_importlib")
 
 
 class SilentFailureError(Exception):
-    """Nothing raised, but the job didn't do what was asked."""
+    """The error for a job that raised nothing, but didn't do what was asked."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
@@ -24,7 +24,7 @@ class SilentFailureError(Exception):
 
 
 class ReloadError(Exception):
-    """What was saved doesn't load again. Its cause is the library's error."""
+    """The error raised when what was saved doesn't load again. Its cause is the library's error."""
 
 
 def describe(stage: str, error: BaseException) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def describe(stage: str, error: BaseException) -> dict[str, Any]:
 
 
 def _root(error: BaseException) -> BaseException:
-    """The libraries' lazy imports wrap the real error in one of their own."""
+    """Return the root cause of an error. The libraries' lazy imports wrap the real error in one of their own."""
     for _ in range(_LONGEST_CHAIN):
         error = error.__cause__ or error
     return error
@@ -59,7 +59,10 @@ def _is_of_a_library(frame: FrameType) -> bool:
 
 
 def _frame(frame: FrameType, line: int) -> dict[str, Any]:
-    """The path starts at the package, since what comes before it can be private."""
+    """Return a stack frame as plain values.
+
+    The path starts at the package, since what comes before it can be private.
+    """
     path = frame.f_code.co_filename
     package = str(frame.f_globals.get("__package__") or "")
     folders = [] if package.startswith("transformers_modules") else package.split(".")

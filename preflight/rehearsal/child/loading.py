@@ -80,7 +80,10 @@ def require_trainable(model: Any) -> None:
 
 
 def _linear_names(model: Any) -> list[str]:
-    """Those inside the numbered layers. Early releases of peft don't know `all-linear`."""
+    """Return the names of the linear modules inside the numbered layers.
+
+    Early releases of peft don't know `all-linear`.
+    """
     return [
         name
         for name, module in model.named_modules()

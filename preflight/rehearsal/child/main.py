@@ -46,7 +46,10 @@ def _import_libraries(plan: Plan) -> None:
 
 
 def _end_with_parent(work: str) -> None:
-    """The parent holds our standard input open, so its end means that the parent was killed outright."""
+    """Wait until the parent dies, then clean up and end this process group.
+
+    The parent holds our standard input open, so its end means that the parent was killed outright.
+    """
     os.read(sys.stdin.fileno(), 1)
     shutil.rmtree(work, ignore_errors=True)
     os.killpg(os.getpid(), signal.SIGKILL)

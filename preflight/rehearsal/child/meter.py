@@ -44,7 +44,10 @@ class Meter:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """From 4.50 the loader first allocates, and frees, one block for all the weights."""
+        """Measure the loader's warm-up separately from the weights.
+
+        From 4.50 the loader first allocates, and frees, one block for all the weights.
+        """
         loader: Any = transformers.modeling_utils
         warm_up = getattr(loader, "caching_allocator_warmup", None)
 
@@ -61,7 +64,10 @@ class Meter:
             loader.caching_allocator_warmup = warm_up
 
     def split_backward(self, model: Any, layers: Sequence[Any]) -> None:
-        """Activations are at their most as it starts at the head, and gradients as it ends at the embedding."""
+        """Measure the backward pass in parts.
+
+        Activations peak as it starts at the head, and gradients as it ends at the embedding.
+        """
         if self._is_on and layers:
             layers[-1].register_forward_hook(partial(self._enter_at_gradient, "layers' backward"))
             embedding = next((each for each in model.modules() if isinstance(each, torch.nn.Embedding)), None)
@@ -75,7 +81,7 @@ class Meter:
 
 
 def extrapolated(by_depth: dict[int, Peaks], layers: int) -> dict[str, int]:
-    """Each phase's peak at full depth, in MiB."""
+    """Return each phase's peak at full depth, in MiB."""
     shallow, deep = min(by_depth), max(by_depth)
     phases = dict.fromkeys(("load", "prepare", "train"), 0)
     for (phase, moment), peak in by_depth[deep].items():

@@ -35,12 +35,12 @@ def text_part(config: Config) -> Config:
 
 
 def depth_of(config: Config) -> int:
-    """Zero where the config doesn't say."""
+    """Return the number of layers, or zero if the config doesn't say."""
     return _first(text_part(config), _DEPTHS)
 
 
 def settings_by_layer(config: Config) -> list[tuple[str, ...]]:
-    """What the config's per-layer lists, such as `layer_types`, say of each layer."""
+    """Return what the config's per-layer lists, such as `layer_types`, say of each layer."""
     depth = depth_of(config)
     lists = [value for key, value in text_part(config).items() if _is_per_layer(key, value, depth)]
     kinds = [value for value in lists if len(set(map(str, value))) <= _LONGEST_PERIOD]
@@ -48,7 +48,10 @@ def settings_by_layer(config: Config) -> list[tuple[str, ...]]:
 
 
 def two_depths(kinds: Sequence[Hashable]) -> tuple[int, int]:
-    """The fewest leading layers that hold every kind, and a depth whose further layers are mixed like all the rest."""
+    """Return two numbers of layers to try.
+
+    The first is the fewest leading layers that hold every kind. The second adds layers mixed like all the rest.
+    """
     depth = len(kinds)
     first = min(max([_FEWEST_LAYERS, *(kinds.index(kind) + 1 for kind in set(kinds))]), depth)
     rest = Counter(kinds[first:])
@@ -61,7 +64,7 @@ def two_depths(kinds: Sequence[Hashable]) -> tuple[int, int]:
 
 
 def cut(config: Config, layers: int) -> Config:
-    """An encoder and its decoder are cut in proportion."""
+    """Return a copy of the config with this many layers. An encoder and its decoder are cut in proportion."""
     config, depth = copy.deepcopy(config), depth_of(config)
     part = text_part(config)
     for key, value in part.items():
@@ -77,7 +80,10 @@ def cut(config: Config, layers: int) -> Config:
 
 
 def narrowed(config: Config, heads: int) -> Config:
-    """Heads keep their size, which rotary settings and kernels depend on."""
+    """Return a narrower copy of the config, with at most this many heads.
+
+    Heads keep their size, which rotary settings and kernels depend on.
+    """
     config = copy.deepcopy(config)
     part = text_part(config)
     width, real_heads = _first(part, _WIDTHS), _first(part, _HEADS)

@@ -1,4 +1,4 @@
-"""Choosing the sizes to try. A failure is the job's only once it has outlived every way in which the job was shrunk."""
+"""Choosing the sizes to try. A failure is the job's only if no way of shrinking the job explains it."""
 
 from __future__ import annotations
 
@@ -102,7 +102,10 @@ def _try(attempt: Attempt, scene: Scene, by_depth: dict[int, Peaks] | None = Non
 
 
 def _only_load(attempt: Attempt, scene: Scene) -> Failure | None:
-    """Which layers get replaced shows even where none of them could run."""
+    """Only build and load the model, and return the failure if nothing was quantized.
+
+    Loading shows which layers get replaced, even where none of them could run.
+    """
     try:
         build(attempt, scene)
         with scene.events.stage("load"):

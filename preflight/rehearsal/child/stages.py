@@ -71,7 +71,7 @@ def _bitsandbytes_stage(plan: Plan, device: str, events: Events) -> bool:
 
 
 def _tokenizer_stage(plan: Plan, files: str, events: Events) -> Any:
-    """The model's stages go on without it."""
+    """Load and try the tokenizer. Return None if that fails: the model's stages go on without it."""
     tokenizer = None
     try:
         with events.stage("tokenizer"):

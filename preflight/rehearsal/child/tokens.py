@@ -39,7 +39,10 @@ def pad_a_batch(plan: Plan, tokenizer: Any) -> None:
 
 
 def batch_of(rows: Sequence[object], *, plan: Plan, config: Any, tokenizer: Any) -> dict[str, Any]:
-    """In a padded job the last of several rows is a quarter shorter, so that attention gets a mask."""
+    """Return a batch of random token ids.
+
+    In a padded job the last of several rows is a quarter shorter, so that attention gets a mask.
+    """
     length = plan.seq_len
     text_config = getattr(config, "text_config", None) or config
     vocabulary = text_config.vocab_size if hasattr(text_config, "vocab_size") else text_config.padded_vocab_size
@@ -64,13 +67,16 @@ def batch_of(rows: Sequence[object], *, plan: Plan, config: Any, tokenizer: Any)
 
 
 def text_of(tokens: int) -> str:
-    """For `word_tokenizer`, which makes one token of each word."""
+    """Return a text of this many tokens for `word_tokenizer`, which makes one token of each word."""
     letters = _WORDS[3:]
     return "".join(f" {letters[index % len(letters)]}" for index in range(tokens))
 
 
 def word_tokenizer() -> Any:
-    """TRL tokenizes text itself. With this one the rows come out at an exact length, and fit any vocabulary."""
+    """Return a tokenizer that makes one token of each word.
+
+    TRL tokenizes text itself. With this one the rows come out at an exact length, and fit any vocabulary.
+    """
     import tokenizers
 
     vocabulary = {word: index for index, word in enumerate(_WORDS)}

@@ -34,7 +34,10 @@ def build_trainer(plan: Plan, model: Any, tokenizer: Any, device: str) -> Any:
 
 
 def _trl_trainer(plan: Plan, model: Any, device: str) -> Any:
-    """Over its releases, TRL has moved these settings from the trainer to its config, and renamed them."""
+    """Build the job's TRL trainer.
+
+    Over its releases, TRL has moved these settings from the trainer to its config, and renamed them.
+    """
     trl, datasets = importlib.import_module("trl"), importlib.import_module("datasets")
     name = plan.trl_trainer[: -len("Trainer")]
     trainer_class, config_class = getattr(trl, f"{name}Trainer"), getattr(trl, f"{name}Config", None)

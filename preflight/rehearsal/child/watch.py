@@ -54,7 +54,10 @@ class Watch(transformers.TrainerCallback):
         self._with_gradient.add(parameter_id)
 
     def _require_gradients(self) -> None:
-        """By whole layers, since an expert that no token chose rightly gets none."""
+        """Raise SilentFailureError if trainable weights got no gradient.
+
+        Whole layers are checked, since an expert that no token chose rightly gets none.
+        """
         by_layer = [[id(each) for each in layer.parameters() if each.requires_grad] for layer in self._layers]
         cut_off = [ids for ids in by_layer if ids and self._with_gradient.isdisjoint(ids)]
         if cut_off or not self._with_gradient:

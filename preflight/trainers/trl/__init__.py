@@ -103,7 +103,7 @@ def _compute_dtype(situation: Situation) -> str | None:
 
 
 def _overrule(situation: Situation) -> Layer:
-    """From 1.15 it never holds all logits."""
+    """Return the settings that TRL has whatever was asked. From 1.15 it never holds all logits."""
     if situation.at_least("trl", 1, 15) and situation.said.get("loss") == "full":
         return {"loss": Decision("chunked", Origin("library", "trl", "loss_type"))}
     return {}
