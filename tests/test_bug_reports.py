@@ -1,4 +1,4 @@
-"""Public bug reports, each retold as a machine and a job, with a change that mends it.
+"""Public bug reports, each retold as a machine and a job, with a change that fixes it.
 
 bug_reports.jsonl is model-labelled from the threads that its `source` keys name. Most of its set-ups were never run.
 """
@@ -44,20 +44,20 @@ def report_on(tmp_path, monkeypatch):
 
 def naming_the_cause(findings, report):
     is_certain = report["certain"] and report["id"] not in ONLY_A_RISK
-    grave = [finding for finding in findings if finding.severity in ("error", "error" if is_certain else "warning")]
-    texts = {finding.id: f"{finding.message} {finding.fix}".lower() for finding in grave}
+    severe = [finding for finding in findings if finding.severity in ("error", "error" if is_certain else "warning")]
+    texts = {finding.id: f"{finding.message} {finding.fix}".lower() for finding in severe}
     return {name for name, text in texts.items() if all(any(w in text for w in words) for words in report["blame"])}
 
 
 @pytest.mark.parametrize("report", REPORTS, ids=[report["id"] for report in REPORTS])
-def test_the_cause_is_named_and_the_mended_job_has_no_error(report, report_on):
+def test_the_cause_is_named_and_the_fixed_job_has_no_error(report, report_on):
     before, after = report_on(report).findings, report_on(merged(report, report["fixed"])).findings
     assert naming_the_cause(before, report) - naming_the_cause(after, report)
     assert [finding.id for finding in after if finding.severity == "error"] == []
 
 
 @pytest.mark.parametrize("report", REPORTS, ids=[report["id"] for report in REPORTS])
-def test_the_one_command_mends_what_versions_can_and_breaks_nothing(report, report_on):
+def test_the_one_command_fixes_what_versions_can_and_breaks_nothing(report, report_on):
     before = report_on(report)
     versions = {name: wanted[2:] if wanted.startswith("==") else "" for name, wanted in before.stack.install.items()}
     after = report_on(merged(report, {"machine": {"packages": versions}}))

@@ -27,7 +27,7 @@ def test_a_new_version_of_preflight_misses(monkeypatch):
 
 
 @pytest.mark.parametrize("content", [b"", b'{"key": ', b"[]", b"{}", b"\xff\xfe\xfd"])
-def test_a_corrupt_file_is_a_miss_and_is_mended(folder, content):
+def test_a_corrupt_file_is_a_miss_and_is_rewritten(folder, content):
     folder.mkdir()
     (folder / "thing.json").write_bytes(content)
     assert cached("thing", "key", lambda: 5) == 5

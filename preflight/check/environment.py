@@ -40,7 +40,7 @@ class Criteria(NamedTuple):
         machine: Machine,
         model: Model | None = None,
         *,
-        moot: Collection[str] = (),
+        excluded: Collection[str] = (),
         data: Data | None = None,
         live: Live | None = None,
     ) -> Assessment:
@@ -49,13 +49,13 @@ class Criteria(NamedTuple):
         Those can't be known yet, or concern a step that the script has already passed.
         """
         if machine.env.get(VARIABLE, "0").strip() in _ASKS_FOR_CPU:
-            moot = {*moot, *DRIVER_FAULTS}
+            excluded = {*excluded, *DRIVER_FAULTS}
         options = CheckOptions(
-            ignore=tuple(sorted(self.ignore.union(moot))), strict=self.strict, matrix=own_entries(self.matrix)
+            ignore=tuple(sorted(self.ignore.union(excluded))), strict=self.strict, matrix=own_entries(self.matrix)
         )
         assessment = assess_with_cache(Inputs(request, machine, model, self.matrix, options, data, live))
-        ignored = tuple(finding for finding in assessment.judgement.ignored if finding.id not in moot)
-        passed = tuple(passed for passed in assessment.judgement.passed if passed.id not in moot)
+        ignored = tuple(finding for finding in assessment.judgement.ignored if finding.id not in excluded)
+        passed = tuple(passed for passed in assessment.judgement.passed if passed.id not in excluded)
         return assessment._replace(judgement=assessment.judgement._replace(ignored=ignored, passed=passed))
 
 
@@ -72,7 +72,7 @@ def check_environment(criteria: Criteria) -> Report:
     if "missing-library" in _ids(assessment, "warning"):
         for_lightest = criteria.assess(lightest_job, machine).judgement.findings
         if not any(finding.id == "missing-library" for finding in for_lightest):
-            assessment = criteria.assess(Request({}), machine, moot=["missing-library"])
+            assessment = criteria.assess(Request({}), machine, excluded=["missing-library"])
 
     certain = _ids(assessment, "error")
     for choice in _choices_of_card(machine):

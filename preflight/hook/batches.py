@@ -31,7 +31,7 @@ def read_batches(trainer: Any, network: Network) -> Batches:
     rows = None if network.is_wrapped_by_script else network.embedding_rows()
     data, lengths = scan_dataset(trainer.train_dataset, rows, with_labels=with_labels) or (None, {})
     if data is not None and not (is_known and network.predicts_tokens and comes_from(network.base, "transformers")):
-        data = _without_what_code_may_mend(data, is_known)
+        data = _without_fixable_faults(data, is_known)
     settings = _length(trainer, data, is_known)
     id_lengths = list(lengths.get("input_ids", ()))
     if is_known and len(id_lengths) == 1 and not _gets_padding(trainer, id_lengths[0]):
@@ -69,17 +69,17 @@ def _multiple(collator: Any) -> int:
     return getattr(collator, "pad_to_multiple_of", None) or 1
 
 
-def _without_what_code_may_mend(data: Data, is_known: bool) -> Data:
+def _without_fixable_faults(data: Data, is_known: bool) -> Data:
     """Return the data without the faults that the job's code may fix.
 
     A collator may build the labels, and custom code may use negative ids as markers.
     """
-    mendable = set() if is_known else {"masked", "unequal"}
+    fixable = set() if is_known else {"masked", "unequal"}
     if (data.highest_id or 0) < (data.embedding_rows or float("inf")):
-        mendable.add("outside")
+        fixable.add("outside")
     else:
         data = data._replace(lowest_id=0)
-    return data._replace(faults={kind: fault for kind, fault in data.faults.items() if kind not in mendable})
+    return data._replace(faults={kind: fault for kind, fault in data.faults.items() if kind not in fixable})
 
 
 def _length(trainer: Any, data: Data | None, is_known: bool) -> Layer:

@@ -43,7 +43,7 @@ def scan_dataset(dataset: Any, embedding_rows: int | None, *, with_labels: bool)
     """
     if _is_arrow(dataset):
         rows = _arrow_rows(dataset)
-    elif _is_mere_store(dataset):
+    elif _is_plain_container(dataset):
         rows = _plain_rows(dataset)
     else:
         return None
@@ -66,7 +66,7 @@ def scan_dataset(dataset: Any, embedding_rows: int | None, *, with_labels: bool)
 
 
 def is_empty(dataset: Any) -> bool:
-    return (_is_arrow(dataset) or _is_mere_store(dataset)) and not len(dataset)
+    return (_is_arrow(dataset) or _is_plain_container(dataset)) and not len(dataset)
 
 
 def is_padded_already(dataset: Any) -> bool:
@@ -85,7 +85,7 @@ def columns_of(dataset: Any) -> tuple[str, ...]:
     if _is_arrow(dataset):
         shown = dataset.format
         return tuple(dataset.column_names if shown["output_all_columns"] else shown["columns"])
-    row = dataset[0] if _is_mere_store(dataset) and len(dataset) else None
+    row = dataset[0] if _is_plain_container(dataset) and len(dataset) else None
     return tuple(map(str, row)) if isinstance(row, Mapping) else ()
 
 
@@ -143,7 +143,7 @@ def _places_in_table(dataset: Any, indices: Any) -> Any:
     return dataset._indices.column(0).take(indices).to_numpy().astype("int64")
 
 
-def _is_mere_store(dataset: Any) -> bool:
+def _is_plain_container(dataset: Any) -> bool:
     """Return whether the dataset is a list, or its `__getitem__` only returns stored values.
 
     Reading such a dataset draws no random number.
@@ -151,7 +151,7 @@ def _is_mere_store(dataset: Any) -> bool:
     if type(dataset) in (list, tuple):
         return True
     if comes_from(dataset, "torch") and type(dataset).__name__ == "Subset":
-        return _is_mere_store(dataset.dataset)
+        return _is_plain_container(dataset.dataset)
     code = getattr(getattr(type(dataset), "__getitem__", None), "__code__", None)
     if code is None or code.co_freevars or hasattr(dataset, "__iter__") or not hasattr(dataset, "__len__"):
         return False

@@ -162,7 +162,7 @@ class Guard:
             self._said.update((finding.id, finding.severity) for finding in report.findings)  # by some rank
             return
         if not is_chosen:
-            ranks.give_way_to_first()
+            ranks.wait_for_first_rank()
         self._has_spoken = True
         self._save_where_asked(report, has_run=False)
         problems = [f for f in problems_of(report) if f.severity == "error" or (f.id, f.severity) not in self._said]

@@ -57,16 +57,16 @@ def check_loading(cls: type, arguments: Sequence[Any], keywords: Keywords, crite
     machine = with_disks(gather_machine(Where()), request, env)
     if model is not None:
         machine = with_model_code(machine, model.model_type, model.imports | model.revision_imports)
-    moot = {"memory-tight", *set(finding_ids(criteria.matrix)) - ids_that_stop_loading(criteria.matrix)}
+    excluded = {"memory-tight", *set(finding_ids(criteria.matrix)) - ids_that_stop_loading(criteria.matrix)}
     if not _is_auto(cls) or _is_registered(model):
-        moot.update(("model-type-unknown", "remote-code-not-trusted"))
+        excluded.update(("model-type-unknown", "remote-code-not-trusted"))
     if not comes_from(cls, "transformers"):
-        moot.add("attention-unsupported")
+        excluded.add("attention-unsupported")
     cards = _cards(keywords, machine, model)
     if not cards and visible_gpus(machine):
-        moot.update(NO_USABLE_GPU)
+        excluded.update(NO_USABLE_GPU)
     return conclude(
-        criteria.assess(request, on_cards(machine, cards, {}) if cards else on_cpu(machine), model, moot=moot)
+        criteria.assess(request, on_cards(machine, cards, {}) if cards else on_cpu(machine), model, excluded=excluded)
     )
 
 

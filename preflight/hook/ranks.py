@@ -37,7 +37,7 @@ def _number(variables: tuple[str, ...]) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def give_way_to_first() -> None:
+def wait_for_first_rank() -> None:
     """Wait briefly, unless this is the node's first rank.
 
     Where the first rank stops too, the launcher ends this one before it repeats the report.

@@ -34,16 +34,16 @@ def check_training(trainer: Any, loads: Mapping[Any, Report], criteria: Criteria
     request = request.overridden_by(Request({**network.settings(), **batches.settings, **name}))
     machine = with_disks(gather_machine(Where()), request, os.environ)
 
-    moot = settled_ids(criteria.matrix)
+    excluded = settled_ids(criteria.matrix)
     if has_own_steps(trainer):
-        moot.add("labels-on-other-gpu")
+        excluded.add("labels-on-other-gpu")
     if trainer.args.device.type == "cuda":
         machine = _on_its_cards(machine, trainer, network)
     elif _asks_for_cpu(trainer.args):
         machine = on_cpu(machine)
-        moot.update(NO_USABLE_GPU)
+        excluded.update(NO_USABLE_GPU)
     live = _live(trainer, network, request, batches, resumes=resumes)
-    return conclude(criteria.assess(request, machine, model, moot=moot, data=batches.data, live=live))
+    return conclude(criteria.assess(request, machine, model, excluded=excluded, data=batches.data, live=live))
 
 
 def _asks_for_cpu(args: Any) -> bool:

@@ -78,10 +78,10 @@ def over_saved_job(given: Request, report: Mapping[str, Any], file_name: str) ->
     configs, saved = node["configs"], node["request"]
     request = Request({}, train_args=configs["train_args"].table(), deepspeed=configs["deepspeed"].table())
     if "said" in saved:
-        layer = _said(saved["said"], node["job"], file_name)
+        layer = _saved_settings(saved["said"], node["job"], file_name)
     else:
         layer = read_deepspeed(request.deepspeed, file_name).layer if request.deepspeed else {}
-        layer.update(_by_hand(node, file_name))
+        layer.update(_handwritten_settings(node, file_name))
     replaced = _PARALLEL if given.layer.keys() & set(_PARALLEL) else ()
     skips = from_json(Tuple[Skip, ...], saved["skipped"], _CONVERTERS)
     if "gaps" in saved:
@@ -109,7 +109,7 @@ def _gaps_of_release_01(layer: Layer, skips: Sequence[Skip]) -> tuple[Gap, ...]:
     )
 
 
-def _said(said: Node, job: Node, file_name: str) -> Layer:
+def _saved_settings(said: Node, job: Node, file_name: str) -> Layer:
     """Return the settings that the report's author gave. Names that a later release has added are ignored."""
     layer = {}
     for name, one in said.entries().items():
@@ -137,7 +137,7 @@ def _value(name: str, raw: object, place: Origin) -> Any:
     return read_setting(_BY_NAME[name], raw, place)[name].value
 
 
-def _by_hand(report: Node, file_name: str) -> Layer:
+def _handwritten_settings(report: Node, file_name: str) -> Layer:
     """Return the settings of a report with no `request`: all in its `job` that aren't marked as defaults."""
     job, origins = report["job"], report["job_origins"]
     layer: Layer = {}

@@ -59,7 +59,7 @@ def completed(gpu: Gpu) -> Gpu:
     if gpu.vendor != "nvidia" or (gpu.compute_capability and gpu.total_mib is not None):
         return gpu
     if (gpu.name or "").endswith(CUT_SHORT):
-        return gpu._replace(compute_capability=gpu.compute_capability or _capability_by_start(gpu))
+        return gpu._replace(compute_capability=gpu.compute_capability or _capability_by_prefix(gpu))
     matches = _matches(gpu.name or "")
     if not matches:
         return gpu
@@ -80,7 +80,7 @@ def _usual_reserve(total_mib: int) -> int:
     return total_mib // 100 + 300  # no measured card's driver reserves more
 
 
-def _capability_by_start(gpu: Gpu) -> tuple[int, int] | None:
+def _capability_by_prefix(gpu: Gpu) -> tuple[int, int] | None:
     """Return the compute capability for a truncated name.
 
     Return None unless it is the same for every card of this size whose name starts that way.

@@ -14,7 +14,15 @@ from preflight.machine import self_report
 from preflight.machine.system import ProbeError, find_program, names_in, output_of
 
 _ANSWER_MARK = "\npreflight:"
-_STEERING_PREFIXES = ("PYTHON", "PYENV_", "HOME", "APPDATA", "VIRTUAL_ENV", "CONDA_PREFIX", "__PYVENV_LAUNCHER__")
+_LAUNCH_VARIABLE_PREFIXES = (
+    "PYTHON",
+    "PYENV_",
+    "HOME",
+    "APPDATA",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "__PYVENV_LAUNCHER__",
+)
 
 
 class Interpreter(NamedTuple):
@@ -90,7 +98,7 @@ def _launch_key(program: str) -> object:
     pyenv_root = _pyenv_root(program)
     if pyenv_root:
         files += [os.path.join(pyenv_root, "version"), os.path.join(pyenv_root, "versions"), *_pyenv_local_files()]
-    variables = {name: value for name, value in os.environ.items() if name.startswith(_STEERING_PREFIXES)}
+    variables = {name: value for name, value in os.environ.items() if name.startswith(_LAUNCH_VARIABLE_PREFIXES)}
     python_path = [os.path.abspath(entry) for entry in variables.get("PYTHONPATH", os.sep).split(os.pathsep)]
     search_path = os.get_exec_path() if pyenv_root else None  # where pyenv looks for its "system" version
     stamps = {path: file_stamp(path) for path in files}

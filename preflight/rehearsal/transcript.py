@@ -43,7 +43,7 @@ def rehearsal_from(work: str, ending: Ending) -> Rehearsal:
     events = read_events(work)
     last = {event["event"]: {key: value for key, value in event.items() if key != "event"} for event in events}
     if "done" not in last:
-        events.append(_death(current_stage(events), ending, _log_tail(work)))
+        events.append(_exit_event(current_stage(events), ending, _log_tail(work)))
     memory = None
     if "memory" in last:
         peaks = {key: value for key, value in last["memory"].items() if key != "depths"}
@@ -88,7 +88,7 @@ def _failure(event: Event, work: str) -> Failure:
     return Failure(event["stage"], event["kind"], event["type"], _public(event["message"], work), frame, causes=causes)
 
 
-def _death(stage: str, ending: Ending, log: str) -> Event:
+def _exit_event(stage: str, ending: Ending, log: str) -> Event:
     if ending.how == "interrupted":
         return {"event": "skipped", "stage": stage, "reason": "interrupted"}
     death = {"event": "failed", "stage": stage, "type": "", "frame": None, "traceback": log}

@@ -64,7 +64,7 @@ def assumed_lines(jobs: Sequence[Job], console: Console, leaving_out: Sequence[s
             origin = setting_origin(job, setting)
             unsaid = origin.kind in ("assumed", "library") and setting.name not in leaving_out
             is_unread = origin.kind == "assumed" and origin.where and setting.name in _IN_THE_SUBJECT
-            if unsaid and (is_unread or not _goes_without_saying(job, setting)):
+            if unsaid and (is_unread or not _is_obvious(job, setting)):
                 library = origin.where if origin.kind == "library" else ""
                 phrases_by_library.setdefault(library, {})[_as_phrase(job, setting)] = None
     pieces: list[str] = []
@@ -95,7 +95,7 @@ def _is_change(wanted: str, installed: str | None) -> bool:
     return wanted.partition("+")[0] != (installed or "").partition("+")[0]
 
 
-def _goes_without_saying(job: Job, setting: Setting) -> bool:
+def _is_obvious(job: Job, setting: Setting) -> bool:
     """Return whether to leave a setting out: the first line already shows it, or it only says that something is off."""
     if setting.name in ("method", "quant", "trainer", "gpus"):
         return True

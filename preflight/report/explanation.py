@@ -39,7 +39,7 @@ def explanation_to_json(explanation: Explanation) -> dict[str, Any]:
 def explanation_text(explanation: Explanation, console: Console) -> str:
     sections = [_crash_lines(explanation.crash, console) if explanation.crash else []]
     if explanation.verdict == "unknown":
-        sections.append(console.beside("unknown", console.wrap(_admission(explanation), LABEL_WIDTH), "yellow"))
+        sections.append(console.beside("unknown", console.wrap(_why_unknown(explanation), LABEL_WIDTH), "yellow"))
     sections += [cause_lines(cause, console) for cause in explanation.causes]
     harmless = [console.wrap(f'"{one.warning}": {one.reason}', LABEL_WIDTH) for one in explanation.harmless]
     sections.append([line for lines in harmless for line in console.beside("harmless", lines, "green")])
@@ -55,7 +55,7 @@ def section_text(section: Section, console: Console) -> str:
     return "\n".join([console.paint(", ".join(section.ids), "bold"), "", *map(safe, body.split("\n"))])
 
 
-def _admission(explanation: Explanation) -> str:
+def _why_unknown(explanation: Explanation) -> str:
     if explanation.crash is None:
         return "preflight found no error in this log. Python writes errors to standard error: keep it with 2>&1."
     if explanation.crash.is_second_hand:

@@ -172,7 +172,7 @@ def test_input_past_a_limit_is_refused(tmp_path, name, start, filler, complaint)
         scanned(write(tmp_path / name, start + filler * (ROW_LIMIT + 100)))
 
 
-def test_lines_that_are_arrays_are_sound_json_but_no_rows(tmp_path):
+def test_lines_that_are_arrays_are_valid_json_but_no_rows(tmp_path):
     assert places(scanned(write(tmp_path / "a.jsonl", lines_of([ROWS, ROWS])))) == {"not-object": ["line 1", "line 2"]}
 
 

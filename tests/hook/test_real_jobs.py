@@ -80,10 +80,10 @@ def test_the_fix_for_an_added_token_is_a_resize(hooked):
     assert "resize_token_embeddings" in hooked["id_under_trl"]["message"]
 
 
-def test_sound_jobs_run_and_only_the_first_gets_a_line(hooked):
-    sound = {name: outcome for name, outcome in hooked.items() if name.startswith(("quiet_", "same_"))}
-    assert {name: outcome for name, outcome in sound.items() if "result" not in outcome} == {}
-    (line,) = [line for outcome in sound.values() for line in outcome["said"]]
+def test_valid_jobs_run_and_only_the_first_gets_a_line(hooked):
+    valid = {name: outcome for name, outcome in hooked.items() if name.startswith(("quiet_", "same_"))}
+    assert {name: outcome for name, outcome in valid.items() if "result" not in outcome} == {}
+    (line,) = [line for outcome in valid.values() for line in outcome["said"]]
     assert "problem in LoRA of llama" in line
 
 

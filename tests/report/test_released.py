@@ -1,7 +1,7 @@
 """What a release promised, every later one keeps.
 
 NEVER regenerate or edit the files in tests/fixtures/released/. They are what users already have. Where a test here
-fails, mend the code. A later release adds files of its own beside them.
+fails, fix the code. A later release adds files of its own beside them.
 """
 
 import inspect

@@ -149,9 +149,9 @@ CASES = [
             trait,
             severity,
             {"model": LLAMA._replace(traits=frozenset([trait])), "transformers": broken},
-            [{"transformers": mended}, {"model": LLAMA}],
+            [{"transformers": fixed}, {"model": LLAMA}],
         )
-        for trait, severity, broken, mended in [
+        for trait, severity, broken, fixed in [
             ("llama-grouped-query", "error", "4.30.2", "4.31.0"),
             ("llama-head-size", "error", "4.44.2", "4.45.0"),
             ("mistral-head-size", "error", "4.42.4", "4.43.0"),
@@ -256,11 +256,11 @@ def errors_of_run(run):
     return {name for name, finding in findings.items() if finding.severity == "error"}
 
 
-@pytest.mark.parametrize(("finding_id", "severity", "broken", "mends"), CASES, ids=[case[0] for case in CASES])
-def test_entry_fires_and_is_quiet(finding_id, severity, broken, mends):
+@pytest.mark.parametrize(("finding_id", "severity", "broken", "fixes"), CASES, ids=[case[0] for case in CASES])
+def test_entry_fires_and_is_quiet(finding_id, severity, broken, fixes):
     assert severity_on_2023_stack(finding_id, broken) == severity
-    for mend in mends:
-        assert severity_on_2023_stack(finding_id, {**broken, **mend}) is None, mend
+    for fix in fixes:
+        assert severity_on_2023_stack(finding_id, {**broken, **fix}) is None, fix
 
 
 def test_no_run_that_worked_gets_an_error():

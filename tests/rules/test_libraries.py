@@ -18,7 +18,7 @@ from tests.rules.builders import A100, CHATGLM1, OF_2023, found, machine, severi
         ("deepspeed", {"strategy": "zero2"}, "error"),
     ],
 )
-def test_a_missing_library_is_as_grave_as_the_need_for_it(removed, given, severity):
+def test_a_missing_library_is_as_severe_as_the_need_for_it(removed, given, severity):
     assert severities(machine({removed: None}), **given).get("missing-library") == severity
 
 

@@ -11,7 +11,7 @@ USER, HOST = "<user>", "<host>"
 
 _USER_VARIABLES = ("USER", "LOGNAME", "USERNAME", "SUDO_USER", "SLURM_JOB_USER")
 _HOST_VARIABLES = ("HOSTNAME", "COMPUTERNAME", "MASTER_ADDR", "SLURMD_NODENAME", "SLURM_SUBMIT_HOST")
-_NOBODYS_NAMES = {"", "root", "user", "admin", "ubuntu", "localhost", "127.0.0.1", "0.0.0.0", "cpu", "gpu", "cuda"}
+_GENERIC_NAMES = {"", "root", "user", "admin", "ubuntu", "localhost", "127.0.0.1", "0.0.0.0", "cpu", "gpu", "cuda"}
 _SHORTEST_NAME = 3
 
 _SEPARATOR = r"(?:/|\\{1,4})"  # a repr doubles backslashes
@@ -37,7 +37,7 @@ def private_names() -> Mapping[str, str]:
 def _with_stand_ins(hosts: tuple[str, ...], users: tuple[str, ...]) -> Mapping[str, str]:
     hosts += tuple(host.partition(".")[0] for host in hosts if not host[:1].isdigit())
     names = {**{host.lower(): HOST for host in hosts}, **{user.lower(): USER for user in users}}
-    return {name: names[name] for name in sorted(names.keys() - _NOBODYS_NAMES, key=lambda name: (-len(name), name))}
+    return {name: names[name] for name in sorted(names.keys() - _GENERIC_NAMES, key=lambda name: (-len(name), name))}
 
 
 def without_private_names(text: str, names: Mapping[str, str] | None = None) -> str:

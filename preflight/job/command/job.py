@@ -67,7 +67,7 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
     if "srun" in launch.prefixes:
         request = request.with_notes(Skip("command", "srun may start the job on other machines than the one judged"))
     request = request.with_notes(*_unknown_words(launch)).with_deepspeed_from(configs)
-    request = _by_models_name(request) if is_elsewhere else request
+    request = _with_published_model(request) if is_elsewhere else request
     request = request._replace(train_args=without_secrets(request.train_args))
     return CommandJob(request, machine, {**os.environ, **variables}, own_quantization)
 
@@ -167,7 +167,7 @@ def _without_absent_data(request: Request) -> Request:
     return request._replace(layer=layer, skipped=request.skipped + skips)
 
 
-def _by_models_name(request: Request) -> Request:
+def _with_published_model(request: Request) -> Request:
     """Return the request with a model's folder on another machine replaced by the model that it is named after."""
     said = request.layer.get("model")
     if said is None or is_hub_id(said.value) or os.path.exists(os.path.expanduser(said.value)):

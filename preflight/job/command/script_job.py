@@ -60,7 +60,7 @@ def read_script_job(
         request = request.overridden_by(config)
     in_files = request.train_args
     by_name = read_by_name({**_other_lengths(script, known), **known}, FROM_COMMAND, trainer, script.defaults)
-    request = request.overridden_by(by_name._replace(layer=_still_standing(by_name.layer, flowed, script)))
+    request = request.overridden_by(by_name._replace(layer=_not_overruled(by_name.layer, flowed, script)))
     request.layer.update({setting: said for setting, said in flowed.items() if _is_final(setting, said)})
 
     unread_settings = {*script.unknown, *_settings_of(given)}
@@ -145,7 +145,7 @@ def _other_lengths(script: Script, given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in script.defaults.items() if is_one_given and _PART_LENGTH.search(name)}
 
 
-def _still_standing(by_name: Layer, flowed: Layer, script: Script) -> Layer:
+def _not_overruled(by_name: Layer, flowed: Layer, script: Script) -> Layer:
     """Return the settings read from arguments' names that the script doesn't overrule.
 
     It overrules one if it is seen to take that setting from another argument, or to use the argument for something

@@ -12,7 +12,7 @@ from preflight.trainers import trainer_named, trainer_of_package
 
 # Passing a model to one of these changes nothing but what is described here. modelscope wraps transformers' classes.
 _LIBRARIES = ("transformers", "modelscope", "peft", "datasets")
-_ONLY_LOOK = ("print", "isinstance", "hasattr", "type", "repr", "logging", "wandb", "torch.optim", "torch.save")
+_READ_ONLY_CALLS = ("print", "isinstance", "hasattr", "type", "repr", "logging", "wandb", "torch.optim", "torch.save")
 # These move or wrap a model, or read it, and leave the job as it is.
 _KNOWN_CALLS = (
     *("prepare", "prepare_model", "unwrap_model", "get_state_dict", "DistributedDataParallel", "DataParallel"),
@@ -87,7 +87,7 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
     if not is_understood(callee.package) or name in _CHANGE_THE_MODEL:
         if is_trainers_call(state, call):
             return trainer(state, callee, call)
-        if not callee.dotted.startswith(_ONLY_LOOK):
+        if not callee.dotted.startswith(_READ_ONLY_CALLS):
             hand_over(state, call, name)
         return None
     if kind_of(name) == "trainer":

@@ -16,7 +16,7 @@ from preflight.job.script.gaps import script_gaps
 from preflight.job.script.parsers import LIBRARY_DEFAULT, Invocation
 from preflight.job.script.settings import OF_THE_ADAPTER, OF_THE_MODEL, SET_BY_CALLS, Settings, field
 from preflight.job.script.sources import Sources
-from preflight.job.script.state import State, TooInvolvedError
+from preflight.job.script.state import State, TooComplexError
 from preflight.job.script.values import Const, Instance, Symbol, is_none, text_of, truth
 from preflight.job.script.walk import Walk
 from preflight.tasks import DEFAULT_TASK, OTHER_TASK, task_of_model_class
@@ -53,7 +53,7 @@ def read_script(path: str, folders: Sequence[str], invocation: Invocation) -> Sc
         return _script(walk, Settings(walk.state, name, invocation.values))
     except InputError as error:
         return unread(str(error))
-    except (TooInvolvedError, RecursionError):
+    except (TooComplexError, RecursionError):
         return unread(f"{name} is too involved to follow")
 
 
@@ -74,7 +74,7 @@ def _script(walk: Walk, settings: Settings) -> Script:
     _trainer(settings, trainer, arguments)
     _task(settings, model, trainer)
     tokenizer = state.thing(facts.get("tokenizer"))
-    _anywhere(settings, tokenizer, walk.sources.trees)
+    _scan_whole_source(settings, tokenizer, walk.sources.trees)
     if (
         tokenizer
         and settings.value("trust_remote_code") is False
@@ -182,7 +182,7 @@ def _task(settings: Settings, model: Instance | None, trainer: Instance | None) 
             settings.put("objective", task, key)
 
 
-def _anywhere(settings: Settings, tokenizer: Instance | None, trees: Sequence[ast.Module]) -> None:
+def _scan_whole_source(settings: Settings, tokenizer: Instance | None, trees: Sequence[ast.Module]) -> None:
     """Read the settings that may be anywhere in the source.
 
     They may be in functions that only a library calls, so every line counts, followed or not.

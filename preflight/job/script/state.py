@@ -11,7 +11,7 @@ from preflight.job.script.values import Const, Instance, Ref, Scope, Value
 STEP_LIMIT = 100_000
 
 
-class TooInvolvedError(Exception):
+class TooComplexError(Exception):
     """The error raised when following the script would take too long."""
 
 
@@ -26,7 +26,7 @@ class State:
     def step(self, cost: int = 1) -> None:
         self._steps += cost
         if self._steps > STEP_LIMIT:
-            raise TooInvolvedError
+            raise TooComplexError
 
     def new(self, thing: Instance) -> Ref:
         ref = Ref(next(self._addresses))

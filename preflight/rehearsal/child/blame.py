@@ -29,7 +29,7 @@ def is_cuda_error(failure: Failure) -> bool:
     return bool(re.search(_CUDA_ERROR, failure["message"])) and not is_out_of_gpu_memory(failure)
 
 
-def excuse(failure: Failure, device: str) -> str:
+def reason_to_skip(failure: Failure, device: str) -> str:
     """Return why this failure says nothing about the job, whatever other sizes would show, or "" if it may."""
     if is_out_of_room(failure) or is_out_of_gpu_memory(failure):
         return "there was too little room to rehearse"
@@ -44,7 +44,7 @@ def excuse(failure: Failure, device: str) -> str:
 
 
 def holds_at_any_size(failure: Failure, device: str) -> bool:
-    if excuse(failure, device) or failure["stage"] == "build":
+    if reason_to_skip(failure, device) or failure["stage"] == "build":
         return False
     is_structural = failure["kind"] in ("nothing-quantized", "nothing-trainable", "missing-gradients", "adapters-lost")
     return is_structural or failure["type"] in _ABOUT_NAMES or is_cuda_error(failure)

@@ -12,7 +12,7 @@ _OWN_PACKAGE = __name__.rpartition(".")[0]
 _LONGEST_MESSAGE = 600
 _LONGEST_TRACEBACK = 20_000
 _LONGEST_CHAIN = 20
-_PLUMBING = ("importlib", "contextlib", "_frozen_importlib")
+_WRAPPER_MODULES = ("importlib", "contextlib", "_frozen_importlib")
 
 
 class SilentFailureError(Exception):
@@ -55,7 +55,7 @@ def _module(frame: FrameType) -> str:
 
 
 def _is_of_a_library(frame: FrameType) -> bool:
-    return not _module(frame).startswith((_OWN_PACKAGE, *_PLUMBING)) and frame.f_code.co_filename.endswith(".py")
+    return not _module(frame).startswith((_OWN_PACKAGE, *_WRAPPER_MODULES)) and frame.f_code.co_filename.endswith(".py")
 
 
 def _frame(frame: FrameType, line: int) -> dict[str, Any]:

@@ -7,12 +7,12 @@ import torch
 from .attempt import Attempt, Scene, build, run
 from .blame import (
     Failure,
-    excuse,
     holds_at_any_size,
     is_out_of_gpu_memory,
     is_out_of_room,
     is_same_error,
     is_same_place,
+    reason_to_skip,
     summary,
 )
 from .events import StageError
@@ -23,7 +23,7 @@ from .plan import Plan
 _FEW_HEADS, _MORE_HEADS = 2, 4
 _CPU_BATCH, _CPU_LENGTH = 2, 32
 _SHORTEST = 64
-_GENTLE_WEIGHTS = 0.002  # random weights of the usual size can overflow where trained ones don't
+_SMALL_WEIGHT_SCALE = 0.002  # random weights of the usual size can overflow where trained ones don't
 _GPU_OPTIMIZERS = ("paged", "bnb", "8bit", "4bit", "32bit", "fused", "ademamix")
 _LARGEST_ON_CPU = 1.5e9  # parameters
 
@@ -34,7 +34,7 @@ def rehearse_on_gpu(plan: Plan, scene: Scene) -> None:
     by_depth: dict[int, Peaks] = {}
     failure = _try(attempt, scene, by_depth)
     if failure and failure["kind"] == "loss-not-finite":
-        attempt = attempt._replace(weight_scale=_GENTLE_WEIGHTS)
+        attempt = attempt._replace(weight_scale=_SMALL_WEIGHT_SCALE)
         failure = _try(attempt, scene, by_depth)
     if not failure and plan.measures and deep > shallow:
         failure = _try(attempt._replace(layers=deep, saves=False), scene, by_depth)
@@ -50,10 +50,10 @@ def rehearse_on_gpu(plan: Plan, scene: Scene) -> None:
         scene.events.unproved(f"the job's real size, and its memory: it was shrunk to fit ({failure['type']})")
         failure = _try(attempt, scene)
     is_the_jobs = True
-    if failure and not holds_at_any_size(failure, "cuda") and not excuse(failure, "cuda"):
-        at_full_depth = _try(Attempt(attempt.plan, scene.survey.layers, _MORE_HEADS, _GENTLE_WEIGHTS), scene)
+    if failure and not holds_at_any_size(failure, "cuda") and not reason_to_skip(failure, "cuda"):
+        at_full_depth = _try(Attempt(attempt.plan, scene.survey.layers, _MORE_HEADS, _SMALL_WEIGHT_SCALE), scene)
         is_the_jobs = at_full_depth is not None and is_same_place(failure, at_full_depth)
-    return _settle(failure, scene, is_the_jobs=is_the_jobs)
+    return _fail_or_skip(failure, scene, is_the_jobs=is_the_jobs)
 
 
 def rehearse_on_cpu(plan: Plan, scene: Scene, *, can_quantize: bool) -> None:
@@ -61,26 +61,28 @@ def rehearse_on_cpu(plan: Plan, scene: Scene, *, can_quantize: bool) -> None:
     attempt = Attempt(_for_cpu(plan, scene), shallow, _FEW_HEADS)
     if plan.quant != "none" and not can_quantize:
         if failure := _only_load(attempt, scene):
-            return _settle(failure, scene, is_the_jobs=True)
+            return _fail_or_skip(failure, scene, is_the_jobs=True)
         scene.events.unproved(f"{plan.quant}: this bitsandbytes runs only on a GPU")
         attempt = attempt._replace(plan=attempt.plan._replace(quant="none"))
     first = _try(attempt, scene)
     if first is None or holds_at_any_size(first, "cpu"):
-        return _settle(first, scene, is_the_jobs=True)
+        return _fail_or_skip(first, scene, is_the_jobs=True)
 
     plain = attempt.plan._replace(quant="none", dtype="fp32", mixed_precision="no")
     if plain != attempt.plan:
         scene.events.unproved(f"the job's precision and quantization, left out after {summary(first)}")
-    at_full_depth = _try(Attempt(plain, layers, _MORE_HEADS, _GENTLE_WEIGHTS), scene)
+    at_full_depth = _try(Attempt(plain, layers, _MORE_HEADS, _SMALL_WEIGHT_SCALE), scene)
     if at_full_depth is None or holds_at_any_size(at_full_depth, "cpu"):
-        return _settle(at_full_depth, scene, is_the_jobs=True)
+        return _fail_or_skip(at_full_depth, scene, is_the_jobs=True)
     if is_same_error(first, at_full_depth):  # what a change of size leaves as it was isn't about the size
-        return _settle(first, scene, is_the_jobs=True)
+        return _fail_or_skip(first, scene, is_the_jobs=True)
     if scene.survey.params * deep / max(layers, 1) > _LARGEST_ON_CPU:
-        return _settle(at_full_depth, scene, is_the_jobs=False)
+        return _fail_or_skip(at_full_depth, scene, is_the_jobs=False)
     at_real_width = _try(Attempt(plain, shallow), scene)
     deeper = at_real_width and _try(Attempt(plain, deep), scene)
-    return _settle(deeper, scene, is_the_jobs=bool(at_real_width and deeper and is_same_error(at_real_width, deeper)))
+    return _fail_or_skip(
+        deeper, scene, is_the_jobs=bool(at_real_width and deeper and is_same_error(at_real_width, deeper))
+    )
 
 
 def _try(attempt: Attempt, scene: Scene, by_depth: dict[int, Peaks] | None = None) -> Failure | None:
@@ -115,10 +117,10 @@ def _only_load(attempt: Attempt, scene: Scene) -> Failure | None:
     return None
 
 
-def _settle(failure: Failure | None, scene: Scene, *, is_the_jobs: bool) -> None:
+def _fail_or_skip(failure: Failure | None, scene: Scene, *, is_the_jobs: bool) -> None:
     if failure is None:
         return
-    reason = excuse(failure, scene.device)
+    reason = reason_to_skip(failure, scene.device)
     is_in_own_code = "/" not in (failure["frame"] or {"path": "/"})["path"]
     if is_in_own_code and scene.tokenizer is None and failure["type"] == "ValueError" and failure["stage"] == "train":
         reason = "the model's code may need its own tokenizer's batches"

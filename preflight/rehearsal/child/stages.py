@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .attempt import Scene
-from .blame import excuse, is_out_of_gpu_memory, summary
+from .blame import is_out_of_gpu_memory, reason_to_skip, summary
 from .checkpoint import Survey, survey
 from .events import CannotRehearseError, Events, StageError
 from .kernels import run_bitsandbytes_kernel, run_cuda_kernel
@@ -78,7 +78,7 @@ def _tokenizer_stage(plan: Plan, files: str, events: Events) -> Any:
             tokenizer = load_tokenizer(plan, files)
             pad_a_batch(plan, tokenizer)
     except StageError as error:
-        if reason := excuse(error.failure, "cuda"):
+        if reason := reason_to_skip(error.failure, "cuda"):
             events.skip("tokenizer", f"{reason} ({summary(error.failure)})")
         else:
             events.fail(error.failure)
@@ -92,7 +92,7 @@ def _survey_stage(plan: Plan, files: str, events: Events) -> Survey | None:
             return survey(plan, files)
     except StageError as error:
         failure = error.failure
-        reason = excuse(failure, "cuda" if torch.cuda.is_available() else "cpu")
+        reason = reason_to_skip(failure, "cuda" if torch.cuda.is_available() else "cpu")
         if "trust_remote_code" in failure["message"] and not plan.trust_remote_code:
             events.skip("build", "the model's own code runs only with --trust-remote-code")
             return None
