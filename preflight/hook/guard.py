@@ -106,7 +106,7 @@ class Guard:
     def at_exit(self) -> None:
         """Finish the run's report. A script with no Trainer gets its one line here."""
         if self.is_active and self.latest and not self.crashes.has_crashed:
-            with self.contained("the run was not summed up"):
+            with self.contained("the run was not summarized"):
                 if not self._has_spoken and ranks.is_first_on_node():
                     self._tell(self.latest, is_last=True)
                 self.after_training()

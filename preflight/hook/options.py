@@ -37,7 +37,7 @@ def read_options() -> Options:
     except (InputError, OSError) as error:
         options = Options(complaints=(f"[tool.preflight] is left out: {error}",))
     if asked and asked not in _MODES:
-        complaint = f"PREFLIGHT must be on, warn, strict or off, not {asked!r}; carrying on as with on"
+        complaint = f"PREFLIGHT must be on, warn, strict or off, not {asked!r}; using on instead"
         return options._replace(mode="on", complaints=(*options.complaints, complaint))
     return options._replace(mode=_MODES[asked]) if asked else options
 

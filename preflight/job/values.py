@@ -114,7 +114,7 @@ class ColumnNames(NamedTuple):
     def parse(self, raw: object) -> tuple[str, ...]:
         names = re.split("[,\uff0c]", raw) if isinstance(raw, str) else raw
         if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) and name.strip() for name in names):
-            raise Expected("column names with commas between them")
+            raise Expected("column names separated by commas")
         return tuple(name.strip() for name in names)
 
 
@@ -124,13 +124,13 @@ class ModuleNames(NamedTuple):
     def parse(self, raw: object) -> tuple[str, ...]:
         text = ",".join(map(str, raw)) if isinstance(raw, (list, tuple, set, frozenset)) else raw
         if not isinstance(text, str) or len(text) > _TEXT_LIMIT:
-            raise Expected(f"module names with commas between them, or {ALL_LINEAR}")
+            raise Expected(f"module names separated by commas, or {ALL_LINEAR}")
         if _letters(text) in ("all", _letters(ALL_LINEAR)):
             return (ALL_LINEAR,)
         # People paste Python lists here, brackets and quotes included.
         names = tuple(dict.fromkeys(re.findall(r"""[^\s,\uff0c\[\]"']+""", text)))
         if not names or ALL_LINEAR in names or not all(re.fullmatch(r"[\w.]+", name) for name in names):
-            raise Expected(f"module names with commas between them, or {ALL_LINEAR}")
+            raise Expected(f"module names separated by commas, or {ALL_LINEAR}")
         return names
 
 

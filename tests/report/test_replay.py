@@ -1,4 +1,4 @@
-"""A saved report, judged again with nothing else at hand."""
+"""A saved report, judged again with nothing else available."""
 
 import copy
 import json

@@ -54,7 +54,7 @@ def read_script(path: str, folders: Sequence[str], invocation: Invocation) -> Sc
     except InputError as error:
         return unread(str(error))
     except (TooComplexError, RecursionError):
-        return unread(f"{name} is too involved to follow")
+        return unread(f"{name} is too complex to follow")
 
 
 def unread(reason: str, next_step: str = "Describe the job with preflight's own flags, without the command.") -> Script:

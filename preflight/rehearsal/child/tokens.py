@@ -20,7 +20,7 @@ _IGNORED_LABEL = -100
 
 def load_tokenizer(plan: Plan, folder: str) -> Any:
     if not any(fnmatch.filter(os.listdir(folder), pattern) for pattern in _VOCABULARIES):
-        raise CannotRehearseError("the tokenizer's files are not at hand")
+        raise CannotRehearseError("the tokenizer's files are not available")
     try:
         return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=plan.trust_remote_code)
     except ValueError as error:

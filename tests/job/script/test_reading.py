@@ -226,7 +226,7 @@ def test_precedence(job, tmp_path):
         ("#" * (SIZE_LIMIT_KIB * 1024 + 1), "larger than the limit"),
         (
             "def f0(): pass\n" + "".join(f"def f{n + 1}(): f{n}(); f{n}()\n" for n in range(30)) + "f30()",
-            "too involved",
+            "too complex",
         ),
     ],
     ids=["syntax", "size", "steps"],
