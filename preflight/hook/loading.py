@@ -57,21 +57,21 @@ def check_loading(cls: type, arguments: Sequence[Any], keywords: Keywords, crite
     machine = with_disks(gather_machine(Where()), request, env)
     if model is not None:
         machine = with_model_code(machine, model.model_type, model.imports | model.revision_imports)
-    moot = {"memory-tight", *set(finding_ids(criteria.matrix)) - ids_that_stop_loading(criteria.matrix)}
+    excluded = {"memory-tight", *set(finding_ids(criteria.matrix)) - ids_that_stop_loading(criteria.matrix)}
     if not _is_auto(cls) or _is_registered(model):
-        moot.update(("model-type-unknown", "remote-code-not-trusted"))
+        excluded.update(("model-type-unknown", "remote-code-not-trusted"))
     if not comes_from(cls, "transformers"):
-        moot.add("attention-unsupported")
+        excluded.add("attention-unsupported")
     cards = _cards(keywords, machine, model)
     if not cards and visible_gpus(machine):
-        moot.update(NO_USABLE_GPU)
+        excluded.update(NO_USABLE_GPU)
     return conclude(
-        criteria.assess(request, on_cards(machine, cards, {}) if cards else on_cpu(machine), model, moot=moot)
+        criteria.assess(request, on_cards(machine, cards, {}) if cards else on_cpu(machine), model, excluded=excluded)
     )
 
 
 def without_tokenizer(model: Model) -> Model:
-    """The script may take its tokenizer from anywhere."""
+    """Return the model without the facts about its tokenizer, since the script may load that from anywhere."""
     return model._replace(
         tokenizer=None,
         tokenizer_format=None,
@@ -161,7 +161,10 @@ def _train_args(keywords: Keywords) -> dict[str, Any]:
 
 
 def _cards(keywords: Keywords, machine: Machine, model: Model | None) -> list[int]:
-    """Where the weights go. With none, they stay in host RAM until the script moves them."""
+    """Return the indices of the cards that get the weights.
+
+    With none, the weights stay in host RAM until the script moves them.
+    """
     device_map = keywords.get("device_map")
     count = len(visible_gpus(machine) or ())
     if str(device_map) in PLANNED_MAPS:
@@ -180,6 +183,9 @@ def _is_auto(cls: type) -> bool:
 
 
 def _is_registered(model: Model | None) -> bool:
-    """The script, or a package of the model's makers, may have told transformers of the type."""
+    """Return whether the running transformers knows the model's type.
+
+    The script, or a package of the model's makers, may have registered it.
+    """
     module = sys.modules.get("transformers.models.auto.configuration_auto")
     return bool(model and module and model.model_type in module.CONFIG_MAPPING)

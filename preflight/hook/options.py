@@ -1,4 +1,4 @@
-"""What steers the hook: the variable PREFLIGHT, over `[tool.preflight]` in the nearest pyproject.toml."""
+"""The hook's options: the variable PREFLIGHT, over `[tool.preflight]` in the nearest pyproject.toml."""
 
 from __future__ import annotations
 
@@ -37,13 +37,13 @@ def read_options() -> Options:
     except (InputError, OSError) as error:
         options = Options(complaints=(f"[tool.preflight] is left out: {error}",))
     if asked and asked not in _MODES:
-        complaint = f"PREFLIGHT must be on, warn, strict or off, not {asked!r}; carrying on as with on"
+        complaint = f"PREFLIGHT must be on, warn, strict or off, not {asked!r}; using on instead"
         return options._replace(mode="on", complaints=(*options.complaints, complaint))
     return options._replace(mode=_MODES[asked]) if asked else options
 
 
 def script_path() -> str | None:
-    """None in a notebook or a shell."""
+    """Return the running script's path, or None in a notebook or a shell."""
     return getattr(sys.modules.get("__main__"), "__file__", None)
 
 
@@ -83,7 +83,7 @@ def _nearest_project(start: str) -> str | None:
 
 
 def _from_table(table: Mapping[str, Any], folder: str) -> Options:
-    """A key that can't be used leaves the others standing."""
+    """Return the options in `[tool.preflight]`. An invalid key doesn't affect the others."""
     complaints = [f"has no key {key!r}, only {', '.join(_KEYS)}" for key in table if key not in _KEYS]
     mode = str(table.get("mode", "on")).strip().lower()
     if mode not in _MODES:

@@ -57,7 +57,7 @@ def request_to_json(request: Request, options: CheckOptions, job: Job) -> dict[s
 
 
 def _reads_back(name: str, job: Job) -> bool:
-    """Whether the report's `job`, which joins lists with commas, holds this value exactly."""
+    """Return whether the report's `job`, which joins lists with commas, holds this value exactly."""
     value = getattr(job, name)
     return not isinstance(value, tuple) or (isinstance(_BY_NAME[name].kind, ModuleNames) and _are_names(value))
 
@@ -78,10 +78,10 @@ def over_saved_job(given: Request, report: Mapping[str, Any], file_name: str) ->
     configs, saved = node["configs"], node["request"]
     request = Request({}, train_args=configs["train_args"].table(), deepspeed=configs["deepspeed"].table())
     if "said" in saved:
-        layer = _said(saved["said"], node["job"], file_name)
+        layer = _saved_settings(saved["said"], node["job"], file_name)
     else:
         layer = read_deepspeed(request.deepspeed, file_name).layer if request.deepspeed else {}
-        layer.update(_by_hand(node, file_name))
+        layer.update(_handwritten_settings(node, file_name))
     replaced = _PARALLEL if given.layer.keys() & set(_PARALLEL) else ()
     skips = from_json(Tuple[Skip, ...], saved["skipped"], _CONVERTERS)
     if "gaps" in saved:
@@ -109,8 +109,8 @@ def _gaps_of_release_01(layer: Layer, skips: Sequence[Skip]) -> tuple[Gap, ...]:
     )
 
 
-def _said(said: Node, job: Node, file_name: str) -> Layer:
-    """Names that a later release has added are passed over."""
+def _saved_settings(said: Node, job: Node, file_name: str) -> Layer:
+    """Return the settings that the report's author gave. Names that a later release has added are ignored."""
     layer = {}
     for name, one in said.entries().items():
         if name in Job._fields and (name in _FROM_GAPS or name not in DERIVED_FIELDS):
@@ -137,8 +137,8 @@ def _value(name: str, raw: object, place: Origin) -> Any:
     return read_setting(_BY_NAME[name], raw, place)[name].value
 
 
-def _by_hand(report: Node, file_name: str) -> Layer:
-    """A report with no `request`: every setting of its `job` that isn't marked as a default."""
+def _handwritten_settings(report: Node, file_name: str) -> Layer:
+    """Return the settings of a report with no `request`: all in its `job` that aren't marked as defaults."""
     job, origins = report["job"], report["job_origins"]
     layer: Layer = {}
     for setting in SETTINGS:

@@ -13,16 +13,16 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 
 class Expected(Exception):
-    """The value can't be used. The message completes "... must be"."""
+    """The error raised for a value that can't be used. The message completes "... must be"."""
 
 
 def _letters(raw: object) -> str:
-    """A spelling without what never matters in it: letter case, spaces, hyphens and underscores."""
+    """Return the text in lower case, without spaces, hyphens and underscores."""
     return "".join(str(raw).lower().replace("-", " ").replace("_", " ").split())
 
 
 def number_in(raw: object) -> float:
-    """NaN, which is in no range, for anything that is not a number."""
+    """Return the value as a float. Anything that is not a number gives NaN, which is in no range."""
     try:
         return float(str(raw))
     except ValueError:
@@ -114,7 +114,7 @@ class ColumnNames(NamedTuple):
     def parse(self, raw: object) -> tuple[str, ...]:
         names = re.split("[,\uff0c]", raw) if isinstance(raw, str) else raw
         if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) and name.strip() for name in names):
-            raise Expected("column names with commas between them")
+            raise Expected("column names separated by commas")
         return tuple(name.strip() for name in names)
 
 
@@ -124,13 +124,13 @@ class ModuleNames(NamedTuple):
     def parse(self, raw: object) -> tuple[str, ...]:
         text = ",".join(map(str, raw)) if isinstance(raw, (list, tuple, set, frozenset)) else raw
         if not isinstance(text, str) or len(text) > _TEXT_LIMIT:
-            raise Expected(f"module names with commas between them, or {ALL_LINEAR}")
+            raise Expected(f"module names separated by commas, or {ALL_LINEAR}")
         if _letters(text) in ("all", _letters(ALL_LINEAR)):
             return (ALL_LINEAR,)
         # People paste Python lists here, brackets and quotes included.
         names = tuple(dict.fromkeys(re.findall(r"""[^\s,\uff0c\[\]"']+""", text)))
         if not names or ALL_LINEAR in names or not all(re.fullmatch(r"[\w.]+", name) for name in names):
-            raise Expected(f"module names with commas between them, or {ALL_LINEAR}")
+            raise Expected(f"module names separated by commas, or {ALL_LINEAR}")
         return names
 
 

@@ -12,7 +12,7 @@ from preflight.trainers import trainer_named, trainer_of_package
 
 # Passing a model to one of these changes nothing but what is described here. modelscope wraps transformers' classes.
 _LIBRARIES = ("transformers", "modelscope", "peft", "datasets")
-_ONLY_LOOK = ("print", "isinstance", "hasattr", "type", "repr", "logging", "wandb", "torch.optim", "torch.save")
+_READ_ONLY_CALLS = ("print", "isinstance", "hasattr", "type", "repr", "logging", "wandb", "torch.optim", "torch.save")
 # These move or wrap a model, or read it, and leave the job as it is.
 _KNOWN_CALLS = (
     *("prepare", "prepare_model", "unwrap_model", "get_state_dict", "DistributedDataParallel", "DataParallel"),
@@ -48,7 +48,7 @@ def is_understood(package: str) -> bool:
 
 
 def kind_of(dotted: str) -> str:
-    """Return what a library's class is to the job, or nothing."""
+    """Return the role of a library's class in the job, or ""."""
     package, name = Symbol(dotted).package, Symbol(dotted).name
     if name.endswith("Trainer"):
         return "trainer"
@@ -87,7 +87,7 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
     if not is_understood(callee.package) or name in _CHANGE_THE_MODEL:
         if is_trainers_call(state, call):
             return trainer(state, callee, call)
-        if not callee.dotted.startswith(_ONLY_LOOK):
+        if not callee.dotted.startswith(_READ_ONLY_CALLS):
             hand_over(state, call, name)
         return None
     if kind_of(name) == "trainer":
@@ -153,7 +153,10 @@ def _note_data(state: State, name: str, call: Call) -> None:
 
 
 def is_trainers_call(state: State, call: Call) -> bool:
-    """Projects carry copies of the Trainer, which take what it takes."""
+    """Return whether a call has the Trainer's arguments.
+
+    Projects include copies of the Trainer, which take the same ones.
+    """
     return "model" in call.keywords and state.thing(call.keywords.get("args"), "arguments") is not None
 
 
@@ -202,7 +205,7 @@ def _models_method(state: State, model: Ref, name: str, call: Call) -> Value:
 
 
 def hand_over(state: State, call: Call, callee: str = "") -> None:
-    """Note that code which is not in sight gets the model or the tokenizer, and may do anything to it."""
+    """Record that code which was not read gets the model or the tokenizer, and may do anything to it."""
     for value in (*call.positional, *call.keywords.values()):
         if isinstance(value, Ref) and state[value].kind in ("model", "tokenizer"):
             state.update(value, {"handed_over": _YES})
