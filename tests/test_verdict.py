@@ -19,6 +19,7 @@ MACHINE = {**FOUR_CARDS, "gpus": [RTX_4090]}
 MODEL = 'model = AutoModelForCausalLM.from_pretrained("qwen2.5-0.5b", dtype=torch.bfloat16)\n'
 LORA = 'model = get_peft_model(model, LoraConfig(target_modules="all-linear"))\n'
 TRAIN = 'Trainer(model=model, args=TrainingArguments("out", per_device_train_batch_size=1)).train()\n'
+CONFIG = 'from transformers import AutoConfig\nconfig = AutoConfig.from_pretrained("qwen2.5-0.5b")\n'
 TRL_SCRIPT = """
 from trl import ModelConfig, TrlParser, get_peft_config, get_quantization_config
 arguments, loading = TrlParser((SFTConfig, ModelConfig)).parse_args_and_config()
@@ -30,7 +31,8 @@ SFTTrainer(
 ).train()
 """
 TRL_COMMAND = "python train.py --model_name_or_path qwen2.5-0.5b --per_device_train_batch_size 1"
-VISION = AXOLOTL_QLORA.replace("qwen2.5-7b", "Qwen/Qwen2.5-VL-7B-Instruct")
+VISION = AXOLOTL_QLORA.replace("qwen2.5-7b", "Qwen/Qwen2.5-VL-7B-Instruct") + "lora_target_linear: true\n"
+TRL_VISION = TRL_QLORA.replace("qwen2.5-7b", "Qwen/Qwen2.5-VL-7B-Instruct") + "lora_target_modules: all-linear\n"
 
 
 @pytest.fixture
@@ -77,6 +79,10 @@ def test_an_error_beats_a_gap_and_a_saving_is_no_doubt():
         {"config": FACTORY_QLORA + "mystery: 1", "ignore": "unknown-key"},
         {"command": "trl sft --config job.yaml --no_remove_unused_columns --run_name $NOBODY_SET", "config": TRL_QLORA},
         {"script": MODEL + LORA + TRAIN},
+        {"script": CONFIG + "config.use_cache = False\n" + MODEL.replace("dtype=", "config=config, dtype=") + TRAIN},
+        {"script": "from loguru import logger\n" + MODEL + "logger.info(model)\n" + TRAIN},
+        {"script": MODEL + "model(x).loss.backward()", "batch_size": 1},
+        {"script": MODEL + TRAIN, "command": "torchrun --nproc 1 --master-port $NOBODY_SET train.py"},
         {"script": MODEL + LORA + "print(model)\nmodel = torch.compile(model)\n" + TRAIN},
         {"script": TRL_SCRIPT, "command": TRL_COMMAND + " --use_peft --load_in_4bit"},
     ],
@@ -108,9 +114,56 @@ def test_what_was_read_whole_is_go(check, job):
         ({"config": FACTORY_QLORA + "quantization_method: hqq"}, "not-modelled", "that quantization"),
         ({"config": AXOLOTL_QLORA + "plugins: [mine.Plugin]"}, "not-modelled", "the plugin Plugin"),
         ({"config": VISION + "processor_type: AutoProcessor"}, "not-modelled", "images"),
-        ({"config": TRL_QLORA.replace("qwen2.5-7b", "Qwen/Qwen2.5-VL-7B-Instruct")}, "not-modelled", "takes images"),
+        ({"config": TRL_VISION}, "not-modelled", "takes images"),
         ({"config": "model_name_or_path: qwen2.5-0.5b\nper_device_train_batch_size: 1"}, "guessed", "what is trained"),
         ({"config": "dtype: bf16\nrecipe: mine"}, "model", "doesn't show which model"),
+        (
+            {"script": MODEL + LORA + "for p in model.parameters(): p.requires_grad = True\n" + TRAIN},
+            "not-modelled",
+            "unfreezes",
+        ),
+        (
+            {"script": "class Ranker:\n    def forward(self): ...\n" + MODEL + "Ranker(model)\n" + TRAIN},
+            "unknown-call",
+            "own module",
+        ),
+        (
+            {"script": "from transformers import AutoModel\n" + MODEL.replace("ForCausalLM", "") + TRAIN},
+            "not-modelled",
+            "this task",
+        ),
+        ({"script": MODEL + "score(model(x)).backward()"}, "not-modelled", "own loss"),
+        ({"script": "import vllm\nvllm.LLM('Qwen/Qwen2.5-7B')\n" + MODEL + TRAIN}, "not-modelled", "a second model"),
+        ({"script": MODEL + TRAIN + TRAIN}, "not-modelled", "a second training"),
+        ({"script": MODEL + TRAIN.replace("size=1", "size=1, **more()")}, "script", "its training arguments"),
+        (
+            {
+                "script": CONFIG
+                + "config.num_hidden_layers = 99\n"
+                + MODEL.replace("dtype=", "config=config, dtype=")
+                + TRAIN
+            },
+            "unknown-key",
+            "num_hidden_layers",
+        ),
+        (
+            {"script": MODEL + TRAIN, "command": "torchrun --nproc_per_node $NOBODY_SET train.py"},
+            "command",
+            "--nproc_per_node",
+        ),
+        ({"script": MODEL + TRAIN, "command": "accelerate launch --cpu train.py"}, "not-modelled", "--cpu"),
+        ({"script": MODEL + TRAIN, "command": "accelerate launch --warp 9 train.py"}, "unknown-key", "--warp"),
+        ({"config": FACTORY_QLORA, "command": "USE_V1=1 lmf train job.yaml"}, "not-modelled", "v1 engine"),
+        (
+            {"config": FACTORY_QLORA, "command": "lmf train job.yaml model_name_or_path=$NOBODY_SET"},
+            "model",
+            "which model",
+        ),
+        (
+            {"config": AXOLOTL_QLORA + "model_type: AutoModelForSequenceClassification"},
+            "not-modelled",
+            "classification",
+        ),
         ({"model": "qwen2.5-0.5b", "objective": "grpo"}, "not-modelled", "GRPO"),
         ({"model": "qwen2.5-0.5b", "method": "other"}, "not-modelled", "way of tuning"),
         ({"model": "qwen2.5-0.5b", "images": True}, "not-modelled", "images"),
@@ -200,7 +253,7 @@ def test_what_was_not_is_unknown_with_its_reason_in_the_headline(check, job, rea
     ("job", "next_step"),
     [
         ({"script": MODEL + "model = get_peft_model(model, pick())\n" + TRAIN}, {"method": "lora"}),
-        ({"config": TRL_QLORA.replace("qwen2.5-7b", "Qwen/Qwen2.5-VL-7B-Instruct")}, {"images": False}),
+        ({"config": TRL_VISION}, {"images": False}),
         ({"config": FACTORY_QLORA + "mystery: 1"}, {"ignore": "unknown-key"}),
     ],
 )
@@ -240,6 +293,33 @@ def test_a_script_that_was_not_read_may_quantize_and_a_flag_may_not(check):
     assert check(model="qwen2.5-14b", lora_rank=8).verdict == "no-go"
 
 
+@pytest.mark.parametrize(
+    ("extra", "verdict"),
+    [
+        ("per_device_train_batch_size: 64\nlabel_smoothing_factor: 0.1", "no-go"),
+        ("per_device_train_batch_size: 64\nauto_find_batch_size: true", "unknown"),
+        ("model_name_or_path: qwen2.5-72b\nauto_find_batch_size: true", "no-go"),
+        ("model_name_or_path: qwen2.5-72b\nuse_unsloth: true", "unknown"),
+    ],
+)
+def test_memory_stays_an_error_unless_the_gap_can_save_it_in_time(check, extra, verdict):
+    assert check(FACTORY_QLORA + extra).verdict == verdict
+
+
+def test_a_model_without_default_targets_stops_a_job_that_names_none(check):
+    config = TRL_QLORA.replace("qwen2.5-7b", "microsoft/Phi-3-mini-4k-instruct")
+    assert ids(check(config)) == ["lora-no-default-targets"] and check(config).verdict == "no-go"
+    assert check(model="microsoft/Phi-3-mini-4k-instruct", quant="4bit").verdict == "go"
+
+
+@pytest.mark.parametrize(
+    "word", ["--api_key -Zq8vN3pLx7-Wm2Kd9", "--sk-proj-Zq8vN3pLx7Wm2Kd9", "--stage hf_" + "Zq8vN3pLx7" * 4]
+)
+def test_a_stray_secret_is_not_named_by_a_gap(check, word):
+    report = check(FACTORY_QLORA, command=f"lmf train job.yaml {word}")
+    assert report.verdict == "unknown" and "Zq8vN3" not in json.dumps([report["gaps"], report["memory"], str(report)])
+
+
 def test_require_carries_on_at_unknown(tmp_path):
     machine = write_json(tmp_path / "machine.json", MACHINE)
     assert preflight.require("qwen2.5-0.5b", objective="kto", machine=machine).verdict == "unknown"
@@ -260,10 +340,14 @@ def test_an_interrupted_rehearsal_is_unknown(tmp_path):
     assert ids(judged(tmp_path, MACHINE, {"model": "qwen2.5-0.5b"}, interrupted)) == ["rehearsal"]
 
 
-@pytest.mark.parametrize(("extra", "verdict"), [("use_unsloth: true", "go"), ("use_kt: true", "unknown")])
+@pytest.mark.parametrize(
+    ("extra", "verdict"), [("use_unsloth: true", "go"), ("use_kt: true", "unknown"), ("mystery: 1", "unknown")]
+)
 def test_a_report_of_the_first_release_keeps_what_it_did_not_model(check, tmp_path, extra, verdict):
     saved = check(FACTORY_QLORA + extra).to_dict()
     del saved["request"]["gaps"]
+    if "mystery" in extra:  # which that release passed over
+        del saved["request"]["said"]["unmodelled"], saved["request"]["said"]["may_need_more"]
     again = preflight.check(machine=write_json(tmp_path / "old.json", saved))
     assert again.verdict == verdict and len(again.job.unmodelled) == 1
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from preflight.base.findings import Phase, Skip
 
@@ -11,6 +11,7 @@ RUN_IT = "Run the job for a few steps to be sure."
 UNKNOWN_KEY, UNKNOWN_CALL = "unknown-key", "unknown-call"
 IGNORABLE = (UNKNOWN_KEY, UNKNOWN_CALL)
 NOT_MODELLED = "not-modelled"
+SavesFrom = Literal["loading", "training", "never"]
 
 
 class Gap(NamedTuple):
@@ -21,17 +22,18 @@ class Gap(NamedTuple):
     next_step: str = RUN_IT
     can_fail: bool = True  # false for what only saves memory: a job that fits without it fits with it
     phase: Phase = "training"  # the first phase that it puts in doubt
-    leaves_out: str = ""  # what the memory figure lacks because of it; the job may then need less than the figure
+    leaves_out: str = ""  # what the memory figure lacks because of it
+    saves_from: SavesFrom = "loading"  # the first phase in which the job may need less than that figure
 
     @property
     def skip(self) -> Skip:
         return Skip(self.id, self.reason)
 
 
-def not_modelled(feature: str, place: str = "", *, only_saves: bool = False) -> Gap:
+def not_modelled(feature: str, place: str = "", *, only_saves: bool = False, saves_from: SavesFrom = "loading") -> Gap:
     """Return the gap for a feature that the job uses. `place` is where the job asks for it."""
     reason = f"preflight doesn't model {feature}" + (f" ({place})" if place else "")
-    return Gap(NOT_MODELLED, reason, can_fail=not only_saves, leaves_out=feature)
+    return Gap(NOT_MODELLED, reason, can_fail=not only_saves, leaves_out=feature, saves_from=saves_from)
 
 
 def unread(gap_id: str, reason: str, next_step: str) -> Gap:

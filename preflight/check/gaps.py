@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from preflight.base.findings import Phase
+from preflight.base.findings import Finding, Phase
 from preflight.base.gaps import Gap, unread
 from preflight.check.assess import Assessment
 from preflight.job.gaps import GUESSED, guesses_about
+from preflight.job.record import Job
+from preflight.job.settings import SETTING_BY_KEY
 from preflight.machine.packages import presence
 from preflight.machine.record import PROBES
+from preflight.memory.advice import smallest_job
 from preflight.rules.facts import Facts
 from preflight.rules.gpus import PLAN_INSTEAD
 from preflight.rules.judge import ids_that_stop_loading
@@ -17,7 +20,6 @@ from preflight.rules.known_bad import MEMORY_IDS
 from preflight.rules.memory import MEMORY_TIGHT, OUT_OF_MEMORY
 
 _LIBRARIES = "libraries"
-_APPLY_THE_FIX = "Apply its fix below. If that is not so, add `--ignore {}`."
 _COSTLIER = {
     "method": "full fine-tuning",
     "dtype": "{} weights",
@@ -82,7 +84,7 @@ def _of_the_findings(assessment: Assessment) -> Iterator[Gap]:
         if finding.fails_if:
             reason = f"it fails if {finding.fails_if} [{finding.id}]"
             phase: Phase = "loading" if finding.id in at_loading else "training"
-            yield Gap(finding.id, reason, _APPLY_THE_FIX.format(finding.id), phase=phase)
+            yield Gap(finding.id, reason, _next_step(finding, facts.job), phase=phase)
 
     # A warning that explains the memory replaces the memory's own finding, and must not hide its gap.
     reported = {*assessment.inputs.options.ignore, *(finding.id for finding in findings)}
@@ -92,10 +94,24 @@ def _of_the_findings(assessment: Assessment) -> Iterator[Gap]:
         yield Gap(problem.id, "it may not fit in GPU memory", "Apply the fix below.")
 
 
+def _next_step(finding: Finding, job: Job) -> str:
+    if finding.id not in MEMORY_IDS:
+        return f"Apply its fix below. If that is not so, say so with flags, or add `--ignore {finding.id}`."
+    cheapest = smallest_job(job)
+    flags = [_flag(name) for name in ("quant", *_COSTLIER) if getattr(job, name) != getattr(cheapest, name)]
+    return (
+        f"Give the assumed settings ({', '.join(flags)}), or apply its fix below." if flags else "Apply its fix below."
+    )
+
+
+def _flag(setting: str) -> str:
+    return SETTING_BY_KEY[setting].flag
+
+
 def _of_the_assumptions(assessment: Assessment) -> Iterator[Gap]:
     if hinges := assessment.hinges:
         costlier = " or ".join(_COSTLIER[name].format(value) for name, value in hinges.items())
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in hinges)
+        flags = ", ".join(map(_flag, hinges))
         yield Gap(GUESSED, f"some settings were assumed, and it would not fit with {costlier}", f"Give them: {flags}.")
 
 

@@ -23,10 +23,16 @@ _DECISIVE_SETTINGS = {
 
 def unmodelled_parts(job: Job) -> Iterator[Gap]:
     if job.trains and not job.task.is_modelled:
-        yield not_modelled(job.task.title, _place(job, "objective"))
+        yield not_modelled(job.task.title, _place(job, "objective"), saves_from="training")
     if job.other_method:
         # Any way of tuning part of the weights takes less than tuning them all.
-        yield not_modelled(job.other_method, _place(job, "method"), only_saves=job.method == "full")
+        is_partial = job.method == "full"
+        yield not_modelled(
+            job.other_method,
+            _place(job, "method"),
+            only_saves=is_partial,
+            saves_from="loading" if is_partial else "training",
+        )
 
 
 def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command: bool) -> Iterator[Gap]:
@@ -35,10 +41,18 @@ def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command:
     has_media = True if data and data.has_media and not is_flag else job.images
     takes = untraced_inputs(model.shape) if model and model.shape else []
     if has_media and (takes or is_flag):
-        yield not_modelled("rows with images, video or audio", _place(job, "images") if job.images else "")
+        yield not_modelled(
+            "rows with images, video or audio", _place(job, "images") if job.images else "", saves_from="training"
+        )
     elif takes and has_media is None and data is None and _is_described(job, has_command):
         reason = f"the model takes {takes[0]}, which preflight doesn't model, and the data was not read"
-        yield Gap(NOT_MODELLED, reason, "If the rows are only text, add `--no-images`.", leaves_out=f"any {takes[0]}")
+        yield Gap(
+            NOT_MODELLED,
+            reason,
+            "If the rows are only text, add `--no-images`.",
+            leaves_out=f"any {takes[0]}",
+            saves_from="training",
+        )
 
 
 def guesses_about(job: Job, *, has_command: bool) -> Iterator[Gap]:

@@ -8,6 +8,7 @@ from typing import Any, Dict, Mapping, NamedTuple
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
 from preflight.base.gaps import Gap
+from preflight.base.privacy.secrets import without_secrets
 from preflight.job.formats.arguments import read_training_arguments
 from preflight.job.record import Origin
 from preflight.job.settings import DEVICE_MAP, SETTING_BY_KEY, Setting
@@ -83,7 +84,7 @@ def read_setting(setting: Setting, raw: object, origin: Origin) -> Layer:
 
 
 def bad_value(raw: object, expected: str, origin: Origin) -> InputError:
-    shown = repr(raw)
+    shown = without_secrets(repr(raw))  # before it is cut, since half a token has no known shape
     if len(shown) > _SHOWN_CHARACTERS:
         shown = shown[:_SHOWN_CHARACTERS] + "..."
     return InputError(f"{origin.place} must be {expected}, not {shown}")

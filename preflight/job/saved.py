@@ -5,17 +5,22 @@ A report keeps what its author said, and where. Defaults are worked out again, s
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, Mapping, NamedTuple, Sequence, Tuple
 
 from preflight.base.codec import Converters, Node, from_json
 from preflight.base.converters import FORGIVING, any_text, each, line, required_line
+from preflight.base.errors import InputError
 from preflight.base.findings import Skip
 from preflight.base.gaps import RUN_IT, Gap, not_modelled, unread
 from preflight.job.deepspeed import read_deepspeed
+from preflight.job.formats.keys import read_keys
+from preflight.job.formats.reading import Reading
 from preflight.job.layer import Decision, Layer, Request, read_setting
 from preflight.job.record import DERIVED_FIELDS, SAVED_JOB, Job, Origin
 from preflight.job.settings import SETTINGS
 from preflight.job.values import ModuleNames, NameOrPath, Path
+from preflight.trainers import PLAIN_TRAINER, trainer_named
 
 _BY_NAME = {setting.name: setting for setting in SETTINGS}
 _PARALLEL = ("strategy", "device_map")
@@ -89,7 +94,7 @@ def over_saved_job(given: Request, report: Mapping[str, Any], file_name: str) ->
         layer = {name: said for name, said in layer.items() if name not in _FROM_GAPS}
         skips = tuple(skip for skip in skips if skip not in [gap.skip for gap in gaps])
     else:
-        gaps = _gaps_of_release_01(layer, skips)
+        gaps = _gaps_of_release_01(layer, skips, {} if "live" in node else request.train_args, file_name)
     request = request._replace(
         gaps=gaps,
         layer={name: said for name, said in layer.items() if name not in (*replaced, *_ON_THE_AUTHORS_DISK)},
@@ -99,11 +104,19 @@ def over_saved_job(given: Request, report: Mapping[str, Any], file_name: str) ->
     return request.overridden_by(given).with_deepspeed_from(given)
 
 
-def _gaps_of_release_01(layer: Layer, skips: Sequence[Skip]) -> tuple[Gap, ...]:
+def _gaps_of_release_01(
+    layer: Layer, skips: Sequence[Skip], keys: Mapping[str, Any], file_name: str
+) -> tuple[Gap, ...]:
     """Return the gaps of a report that has none: it lists the features that aren't modelled, and has skips."""
     features = layer["unmodelled"].value if "unmodelled" in layer else ()
     only_saves = not ("may_need_more" in layer and layer["may_need_more"].value)
+    # That release passed over the keys that it didn't know, so they are read again.
+    reading = Reading(keys, Origin("file", file_name))
+    with suppress(InputError):
+        read_keys(trainer_named(layer["trainer"].value if "trainer" in layer else PLAIN_TRAINER).keys, reading)
+    features = [feature for feature in features if all(gap.leaves_out != feature for gap in reading.gaps)]
     return (
+        *reading.gaps,
         *(unread(*skip, RUN_IT) for skip in skips if skip.id in ("script", "deepspeed-config")),
         *(not_modelled(feature, only_saves=only_saves) for feature in features),
     )

@@ -52,14 +52,18 @@ def lora_targets(facts: Facts) -> Iterator[Finding | Skip]:
     if model and model.model_type and origin and origin.kind == "assumed" and not origin.where:
         peft = f"peft {facts.machine.packages.get('peft', '')}".strip()
         message = f"{peft} has no default LoRA targets for {model.model_type} models, and stops unless you name some."
+        is_described = "method" in job.origins and job.origins["method"].kind in ("file", "command", "script")
         fix = _use(job, layers or (ALL_LINEAR,))
         if facts.machine.release_of("peft") and names(facts.machine, "peft", "lora_targets") is None:
             message = f"{peft} is untested, and no earlier one has default LoRA targets for {model.model_type} models."
             yield LORA_NO_DEFAULT_TARGETS.finding("warning", f"{message} {ALL_LINEAR} was assumed.", fix)
-        elif facts.setup.gives_lora_settings:
+        elif facts.setup.gives_lora_settings or (is_described and not job.is_assumed("trainer")):
             yield LORA_NO_DEFAULT_TARGETS.finding("error", message, fix)
         else:
-            yield LORA_NO_DEFAULT_TARGETS.finding("warning", f"{message} {ALL_LINEAR} was assumed.", fix)
+            fails_if = "the script names no targets" if is_described else ""
+            yield LORA_NO_DEFAULT_TARGETS.finding(
+                "warning", f"{message} {ALL_LINEAR} was assumed.", fix, fails_if=fails_if
+            )
     elif origin and origin.kind == "assumed" and origin.where:
         yield LORA_TARGETS_NOT_FOUND.skip(f"{origin.where} chooses the targets as it runs")
     elif not layers:

@@ -98,7 +98,9 @@ def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: 
         _cause(facts, estimate),
     ]
     fails_if = ""
-    if facts.job.unmodelled:
+    # Once the weights alone don't fit, nothing that acts later can help.
+    phases = ("loading",) if estimate.load_fit == "no" else ("loading", "training")
+    if any(gap.leaves_out and gap.saves_from in phases for gap in facts.job.gaps):
         fails_if = "what isn't modelled saves too little"
         sentences.append(f"This leaves out {'; '.join(facts.job.unmodelled)}.")
     elif facts.model is not None:

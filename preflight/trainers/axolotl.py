@@ -7,6 +7,7 @@ from preflight.job.formats.keys import (
     Key,
     Situation,
     Written,
+    adds_memory,
     alias,
     choice,
     harmless,
@@ -17,11 +18,12 @@ from preflight.job.formats.keys import (
     saves_memory,
     switch,
 )
-from preflight.job.formats.reading import Reading
+from preflight.job.formats.reading import Reading, plain_word
 from preflight.job.formats.sharding import SPLIT_KEYS
 from preflight.job.record import ALL_LINEAR
 from preflight.job.training_arguments import TrainingArguments
 from preflight.job.values import number_in
+from preflight.tasks import DEFAULT_TASK, task_of_model_class
 from preflight.trainers.spec import Config, NoChatTemplate, Trainer
 from preflight.trainers.training_arguments import read_fsdp_if_set, write_halves, write_load_in
 
@@ -52,7 +54,7 @@ def _read_adapter(reading: Reading, key: str) -> None:
     if reading.word(key) in ("lora", "qlora"):
         reading.decide("method", "lora", key)
     elif reading.is_set(key):
-        reading.other_method(reading.word(key)[:40], key)
+        reading.other_method(plain_word(reading.get(key)), key)
     elif "base_model" in reading.config:  # a whole config, and not a few flags
         reading.default("method", "full", _NAME, key)
 
@@ -80,13 +82,13 @@ def _read_plugins(reading: Reading, key: str) -> None:
     elif "CutCrossEntropyPlugin" in plugins and reading.switch("cut_cross_entropy") is not False:
         reading.decide("loss", "chunked", key)  # like the chunked loss, it never holds all logits
         reading.leave_out(key, "Cut Cross Entropy, for which a chunked loss stands in", only_saves=True)
-    else:
-        reading.leave_out_if_set("chunked_cross_entropy", "its chunked upcast of the logits", only_saves=True)
+    elif reading.is_set("chunked_cross_entropy"):
+        reading.leave_out("chunked_cross_entropy", "its chunked upcast of the logits", only_saves=True)
     for plugin in plugins:
         if plugin == "SpectrumPlugin":
             reading.leave_out(key, "the parameters that Spectrum freezes", only_saves=True)
         elif plugin not in (*_HARMLESS_PLUGINS, "CutCrossEntropyPlugin"):
-            reading.leave_out(key, f"the plugin {plugin[:60]}")
+            reading.leave_out(key, f"the plugin {plain_word(plugin)}")
 
 
 def _read_batches(reading: Reading, key: str) -> None:
@@ -114,6 +116,12 @@ def _read_processor(reading: Reading, key: str) -> None:
     """Record that the job has media if it names a processor. Only then does axolotl batch images or audio."""
     if reading.is_set(key):
         reading.decide("images", True, key)
+
+
+def _read_model_class(reading: Reading, key: str) -> None:
+    task = task_of_model_class(str(reading.get(key)))
+    if task not in (None, DEFAULT_TASK):
+        reading.decide("objective", task, key)
 
 
 def _dtype(situation: Situation) -> str:
@@ -183,6 +191,8 @@ KEYS = (
     plain("gradient_checkpointing", "gradient_checkpointing", False)._replace(read=_read_checkpointing),
     Key("fsdp", "strategy", read_fsdp_if_set),
     Key("fsdp_config", "strategy", read_fsdp_if_set),
+    Key("model_type", "objective", _read_model_class),
+    Key("type_of_model", "objective", _read_model_class),
     choice("rl", "objective", _TASK_BY_RL),
     switch("reward_model", "objective", "reward"),
     switch("process_reward_model", "objective", "reward"),
@@ -190,32 +200,32 @@ KEYS = (
     Key("processor_type", "images", _read_processor, default=False),
     *SPLIT_KEYS,
     *saves_memory("activation offloading", "activation_offloading"),
-    *saves_memory("layer offloading", "layer_offloading"),
+    *saves_memory("layer offloading", "layer_offloading", saves_from="loading"),
     *saves_memory("the frozen parameters", "unfrozen_parameters", "freeze_mm_modules"),
     *saves_memory("the limit to some layers", "peft_layers_to_transform"),
     *saves_memory("LISA", "lisa_n_layers"),
     *saves_memory("the tiled MLP", "tiled_mlp"),
-    *saves_memory("the quantized experts", "quantize_moe_experts"),
+    *saves_memory("the quantized experts", "quantize_moe_experts", saves_from="loading"),
     *saves_memory(
         "the fused LoRA kernels", "lora_mlp_kernel", "lora_qkv_kernel", "lora_o_kernel", "lora_embedding_kernel"
     ),
     *saves_memory("Unsloth", "unsloth_lora_mlp", "unsloth_lora_qkv", "unsloth_cross_entropy_loss"),
     *saves_memory("the search for a smaller batch", "auto_find_batch_size"),
-    *saves_memory("the saving of a reference model", "precompute_ref_log_probs"),
-    *not_modelled("adapters on the experts' parameters", "lora_target_parameters"),
-    *not_modelled("the ranks of single modules", "lora_rank_pattern"),
-    *not_modelled("the repeated layers", "peft_layer_replication"),
+    *saves_memory("the saving of a reference model", "precompute_ref_log_probs", saves_from="loading"),
+    *adds_memory("adapters on the experts' parameters", "lora_target_parameters"),
+    *not_modelled("the ranks of single modules", "lora_rank_pattern", saves_from="training"),
+    *adds_memory("the repeated layers", "peft_layer_replication"),
     *not_modelled("that quantization", "model_quantization_config", "gptq", "use_onebitllms"),
     *not_modelled("quantization-aware training", "qat"),
     *not_modelled("FP8 training", "fp8"),
     *not_modelled("diffusion training", "diffusion"),
     *not_modelled("Ray's workers", "use_ray"),
-    *not_modelled("EAFT's loss", "use_eaft"),
-    *not_modelled("that attention", "xformers_attention", "sage_attention", "s2_attention"),
-    *not_modelled("generation during evaluation", "do_causal_lm_eval", "do_bench_eval", "generate_samples"),
+    *adds_memory("EAFT's loss", "use_eaft"),
+    *not_modelled("that attention", "xformers_attention", "sage_attention", "s2_attention", saves_from="training"),
+    *adds_memory("generation during evaluation", "do_causal_lm_eval", "do_bench_eval", "generate_samples"),
     *not_modelled("its changes to the model's config", "model_config", "overrides_of_model_config", "model_kwargs"),
     *not_modelled("that trainer class", "trainer_cls"),
-    *not_modelled("checkpointing of only some operations", "selective_checkpointing"),
+    *not_modelled("checkpointing of only some operations", "selective_checkpointing", saves_from="training"),
     *map(Key, LAUNCH_KEYS),
     *read_elsewhere("""
         bfloat16 bnb_config_kwargs chat_template chat_template_jinja chunked_cross_entropy cut_cross_entropy datasets
@@ -230,6 +240,7 @@ KEYS = (
         quantization ray_* ring_attn_func role_boundaries simpo_gamma spectrum_* tiled_mlp_* trl vllm
     """),
     *harmless("""
+        accelerate
         accelerator_config adam_beta1 adam_beta2 adam_beta3 adam_epsilon adam_epsilon2 added_tokens_overrides
         auto_resume_from_checkpoints base_model_config batch_flattening chat_template_kwargs cls_model_config comet_*
         cosine_constant_lr_ratio cosine_min_lr_ratio curriculum_sampling dataloader_* dataset_* ddp_* debug
@@ -245,7 +256,7 @@ KEYS = (
         local_rank logging_steps lora_alpha lora_alpha_pattern lora_fan_in_fan_out lora_on_cpu loraplus_*
         loss_watchdog_* low_cpu_mem_usage lr_div_factor lr_groups lr_quadratic_warmup lr_scheduler
         lr_scheduler_kwargs max_grad_norm max_prompt_len max_steps mean_resizing_embeddings metric_for_best_model
-        min_sample_len mlflow_* model_type neftune_noise_alpha num_dataset_shards_to_save optim_args
+        min_sample_len mlflow_* neftune_noise_alpha num_dataset_shards_to_save optim_args
         optim_target_modules otel_* pad_to_multiple_of peft peft_ensure_weight_tying peft_init_lora_weights
         peft_use_rslora pretrain_multipack_* pretraining_sample_concatenation profiler_steps profiler_steps_start
         push_dataset_to_hub qlora_sharded_model_loading reinit_weights relora relora_* remove_unused_columns
@@ -254,7 +265,7 @@ KEYS = (
         seed shrink_embeddings shuffle_before_merging_datasets shuffle_merged_datasets skip_prepare_dataset
         special_tokens streaming streaming_multipack_buffer_size strict swanlab_* tf32 tokenizer_legacy
         tokenizer_save_jinja_files tokenizer_type tokenizer_use_fast tokenizer_use_mistral_common tokens torch_compile
-        torch_compile_* torch_empty_cache_steps trackio_* train_on_inputs type_of_model use_comet use_mlflow
+        torch_compile_* torch_empty_cache_steps trackio_* train_on_inputs use_comet use_mlflow
         use_otel_metrics use_swanlab use_tensorboard use_trackio use_wandb wandb_* warmup_ratio warmup_steps
         weight_decay
     """),

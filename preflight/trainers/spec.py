@@ -42,6 +42,7 @@ class Trainer(NamedTuple):
     # How it is started.
     launcher: Literal["accelerate", "torchrun"] = "accelerate"  # that its command starts by itself
     launcher_presets: Mapping[str, Mapping[str, str]] = MappingProxyType({})  # each as `accelerate launch` flags
+    variables: Sequence[Key] = ()  # the environment variables that change its job
     override_form: Literal["--some_key value", "--some-key value", "some_key=value"] = "--some_key value"
     needs: tuple[str, ...] = ()  # libraries, besides torch, transformers and those that the job's settings need
 

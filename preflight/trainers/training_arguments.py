@@ -9,6 +9,7 @@ from preflight.job.formats.keys import (
     Key,
     Situation,
     Written,
+    adds_memory,
     alias,
     harmless,
     not_modelled,
@@ -62,8 +63,8 @@ def _read_evaluation(reading: Reading, key: str) -> None:
     if "eval_batch_size" not in reading.layer and reading.exceeds(key, 0):
         reading.take("eval_batch_size", key)
     reading.default("eval_batch_size", _DEFAULT_EVAL_BATCH, _LIBRARY, key)
-    if strategy in ("steps", "epoch") or reading.is_set("do_train"):
-        reading.leave_out_if_set("predict_with_generate", "generation during evaluation")
+    if reading.is_set("predict_with_generate") and (strategy in ("steps", "epoch") or reading.is_set("do_train")):
+        reading.leave_out("predict_with_generate", "generation during evaluation", saves_from="never")
 
 
 KEYS = (
@@ -82,8 +83,8 @@ KEYS = (
     *saves_memory("Adafactor in place of the optimizer", "adafactor"),
     *not_modelled("training on the CPU", "use_cpu", "no_cuda", "use_ipex"),
     *not_modelled("training on that device", "use_mps_device", "tpu_num_cores"),
-    *not_modelled("label smoothing, which copies the logits", "label_smoothing_factor"),
-    *not_modelled("that batch size", "per_gpu_train_batch_size", "per_gpu_eval_batch_size"),
+    *adds_memory("label smoothing, which copies the logits", "label_smoothing_factor"),
+    *not_modelled("that batch size", "per_gpu_train_batch_size", "per_gpu_eval_batch_size", saves_from="training"),
     *not_modelled("that kind of parallelism", "sharded_ddp", "mp_parameters"),
     *read_elsewhere("""
         deepspeed do_eval do_train eval_strategy evaluation_strategy fp16 fsdp_config parallelism_config

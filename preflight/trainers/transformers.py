@@ -91,7 +91,7 @@ KEYS = (
     *(switch(name, "loss", "liger") for name in _LIGER_SWITCHES),
     *training_arguments.KEYS,
     *_LOADING_DEFAULTS,
-    *saves_memory("Unsloth", "use_unsloth"),
+    *saves_memory("Unsloth", "use_unsloth", saves_from="loading"),
     *saves_memory("GaLore", "use_galore"),
     *saves_memory("activation offloading", "activation_offloading"),
     *saves_memory("the parameters that Spectrum freezes", "spectrum_config_path"),

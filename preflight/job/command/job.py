@@ -12,13 +12,14 @@ from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variab
 from preflight.job.command.launch import Launch
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import read_arguments
-from preflight.job.command.processes import read_launcher
+from preflight.job.command.processes import COUNT_OPTIONS, read_launcher
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.train_args import without_secrets
-from preflight.job.configs import read_arguments as read_keys
+from preflight.job.configs import read_arguments as read_flags_as_keys
 from preflight.job.configs import read_config, under_launcher
-from preflight.job.formats.keys import unknown_keys
+from preflight.job.formats.keys import read_keys, unknown_keys
+from preflight.job.formats.reading import Reading
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, FROM_COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN
@@ -115,10 +116,19 @@ def _trainers_request(launch: Launch) -> Request:
     if typed is None and not overrides:
         raise InputError(f"{launch.command} needs a config file or arguments")
     path = typed and launch.path(typed.replace(UNKNOWN_TEXT, "."))
-    request = read_config(path, trainer, overrides) if path else read_keys(overrides, FROM_COMMAND, trainer)
+    request = read_config(path, trainer, overrides) if path else read_flags_as_keys(overrides, FROM_COMMAND, trainer)
+    spec = trainer_named(trainer)
+    if any(row.setting == "model" and arguments.values.get(row.name) is UNKNOWN for row in spec.keys):
+        request.layer.pop("model", None)  # the command replaces the config's
+    variables = {**os.environ, **launch.variables}
+    reading = Reading(
+        {row.name: variables.get(row.name) for row in spec.variables}, Origin("command", "the environment")
+    )
+    read_keys(spec.variables, reading)
+    request = request.overridden_by(reading.request())
     origin = Origin("command", COMMAND, launch.command)
     request.layer["trainer"] = Decision(trainer, origin)
-    if task := trainer_named(trainer).commands[launch.command]:
+    if task := spec.commands[launch.command]:
         request.layer["objective"] = Decision(task, origin)
     return request
 
@@ -130,6 +140,9 @@ def _unknown_words(launch: Launch) -> Iterator[Gap]:
     decisive = {row.name for row in table if row.read and row.setting not in ("output_dir", "model")}
     names = [name for name, value in arguments.values.items() if value is UNKNOWN and table]
     unknown = [f"--{name}" for name in names if name in decisive or unknown_keys(table, [name])]
+    unknown += [
+        f"--{name}" for name, value in launch.options.items() if name in COUNT_OPTIONS and UNKNOWN_TEXT in value
+    ]
     # A word that is unknown from its start may be any number of options.
     is_open = UNKNOWN_TEXT in arguments.positional or any(
         UNKNOWN_TEXT in texts[1:] for texts in arguments.texts.values()

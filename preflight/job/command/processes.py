@@ -7,6 +7,7 @@ from typing import Any, Mapping, NamedTuple
 
 from preflight.base.gaps import not_modelled
 from preflight.job.command.launch import Launch
+from preflight.job.command.launcher_options import launcher_gaps
 from preflight.job.command.options import read_arguments
 from preflight.job.command.shell import UNKNOWN
 from preflight.job.configs import read_launcher_config
@@ -19,6 +20,7 @@ from preflight.job.settings import SETTING_BY_KEY
 from preflight.machine.visible import VARIABLE
 from preflight.trainers import trainer_named
 
+COUNT_OPTIONS = ("nproc_per_node", "nproc", "num_gpus", "num_accelerators", "include", "num_processes", "config_file")
 _KINDS = {"multi_gpu": "multi_gpu", "use_deepspeed": "deepspeed", "use_fsdp": "fsdp", "use_megatron_lm": "megatron_lm"}
 _ACCELERATE_KEYS = ("num_processes", "num_machines", "mixed_precision")
 _DEEPSPEED_KEYS = ("zero_stage", "offload_optimizer_device", "offload_param_device", "deepspeed_config_file")
@@ -31,12 +33,10 @@ class Processes(NamedTuple):
 
 def read_launcher(launch: Launch, cards: int) -> Processes:
     """Return the settings and variables that the launcher decides. `cards` is the number of GPUs that it sees."""
-    if launch.launcher == "torchrun":
-        return _torchrun(launch.options)
-    if launch.launcher == "deepspeed":
-        return _deepspeed(launch.options)
     if launch.launcher:
-        return _accelerate(launch, launch.options, cards)
+        own = {"torchrun": _torchrun, "deepspeed": _deepspeed}.get(launch.launcher)
+        request, variables = own(launch.options) if own else _accelerate(launch, launch.options, cards)
+        return Processes(request.with_notes(*launcher_gaps(launch.launcher, launch.options)), variables)
     if not launch.trainer:
         return Processes(Request({}), {})
     trainer = trainer_named(launch.trainer)

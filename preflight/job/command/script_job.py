@@ -63,6 +63,9 @@ def read_script_job(
     request = request.overridden_by(by_name._replace(layer=_not_overruled(by_name.layer, flowed, script)))
     request.layer.update({setting: said for setting, said in flowed.items() if _is_final(setting, said)})
 
+    if script.has_more_arguments and not in_files:
+        reason = f"{name} works out its training arguments as it runs"
+        request = request.with_notes(gaps.unread("script", reason, "Pass them in a file, with --config."))
     unread_settings = {*script.unknown, *_settings_of(given)}
     if any(config.gaps and not config.layer for config in named):
         unread_settings.update(OF_THE_TRAINER)

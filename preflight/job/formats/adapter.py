@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from preflight.job.formats.keys import alias, harmless, not_modelled, read_elsewhere, read_keys, saves_memory
-from preflight.job.formats.reading import Reading
+from preflight.job.formats.keys import (
+    adds_memory,
+    alias,
+    harmless,
+    not_modelled,
+    read_elsewhere,
+    read_keys,
+    saves_memory,
+)
+from preflight.job.formats.reading import Reading, plain_word
 from preflight.job.layer import Request
 
 # The fields of LoraConfig, in peft 0.21.
@@ -17,9 +25,9 @@ LORA_KEYS = (
     alias("modules_to_save", "modules_to_save"),
     *saves_memory("the limit to some layers", "layers_to_transform"),
     *saves_memory("the limit to some modules", "exclude_modules"),
-    *not_modelled("the ranks of single modules", "rank_pattern"),
-    *not_modelled("the repeated layers", "layer_replication"),
-    *not_modelled("adapters on the experts' parameters", "target_parameters"),
+    *not_modelled("the ranks of single modules", "rank_pattern", saves_from="training"),
+    *adds_memory("the repeated layers", "layer_replication"),
+    *adds_memory("adapters on the experts' parameters", "target_parameters"),
     *not_modelled(
         "that variant of LoRA",
         *("arrow_config", "corda_config", "eva_config", "kasa_config", "megatron_config", "monteclora_config"),
@@ -48,6 +56,6 @@ def read_adapter(reading: Reading) -> Request:
         reading.decide("method", "lora", "peft_type")
         read_keys(LORA_KEYS, reading)
     else:
-        reading.other_method(kind[:40].upper(), "peft_type")
+        reading.other_method(plain_word(reading.get("peft_type")), "peft_type")
         read_keys(LORA_KEYS, reading, taken=reading.keys)  # its own keys are part of that gap
     return reading.request()

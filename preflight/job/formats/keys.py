@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Dict, Iterable, Mapping, NamedTuple, Sequence
 
+from preflight.base.gaps import SavesFrom
 from preflight.base.versions import Release
 from preflight.job.formats.reading import Reading
 from preflight.job.layer import Decision, Layer
@@ -106,16 +107,24 @@ def implied(setting: str, default: Any = None, name: str = "") -> Key:
     return Key(name, setting, write=lambda value: {}, default=default)
 
 
-def saves_memory(feature: str, *names: str) -> list[Key]:
+def not_modelled(feature: str, *names: str, only_saves: bool = False, saves_from: SavesFrom = "loading") -> list[Key]:
+    """Return the rows for a feature that isn't modelled. By default it may change memory either way, from the start."""
+
+    def read(reading: Reading, key: str) -> None:
+        if reading.is_set(key):
+            reading.leave_out(key, feature, only_saves=only_saves, saves_from=saves_from)
+
+    return [Key(name, read=read) for name in names]
+
+
+def saves_memory(feature: str, *names: str, saves_from: SavesFrom = "training") -> list[Key]:
     """Return the rows for a feature that isn't modelled, and that can only lower the job's memory."""
-    return [
-        Key(name, read=lambda reading, key: reading.leave_out_if_set(key, feature, only_saves=True)) for name in names
-    ]
+    return not_modelled(feature, *names, only_saves=True, saves_from=saves_from)
 
 
-def not_modelled(feature: str, *names: str) -> list[Key]:
-    """Return the rows for a feature that isn't modelled, and that may make the job fail."""
-    return [Key(name, read=lambda reading, key: reading.leave_out_if_set(key, feature)) for name in names]
+def adds_memory(feature: str, *names: str) -> list[Key]:
+    """Return the rows for a feature that isn't modelled, and that can only raise the job's memory."""
+    return not_modelled(feature, *names, saves_from="never")
 
 
 def harmless(names: str) -> Iterable[Key]:

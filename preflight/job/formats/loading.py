@@ -14,6 +14,7 @@ FROM_PRETRAINED_KEYS = (
     *harmless("""
         _fast_init attention_dropout bos_token_id code_revision empty_init eos_token_id force_download from_tf id2label
         label2id local_files_only low_cpu_mem_usage num_labels output_loading_info pad_token_id proxies
+        offload_folder prefix_projection pretraining_tp
         resume_download return_dict revision token use_auth_token use_cache use_safetensors weights_only
     """),
 )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from types import MappingProxyType
 from typing import Any, Iterable, Mapping
 
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
-from preflight.base.gaps import UNKNOWN_KEY, Gap, not_modelled, unread
+from preflight.base.gaps import UNKNOWN_KEY, Gap, SavesFrom, not_modelled, unread
+from preflight.base.privacy.secrets import HIDDEN
 from preflight.job.layer import Decision, Layer, Request, bad_value, read_setting
 from preflight.job.record import ALL_LINEAR, FROM_COMMAND, Origin
 from preflight.job.settings import SETTING_BY_KEY
@@ -17,6 +19,7 @@ _OFF = ("", "none", "null", "false", "no", "off", "0", "0.0", "[]", "{}")
 # Leaving one of these out can't change the memory figure by much.
 _MINOR_SETTINGS = ("model", "attn", "data", "output_dir", "trust_remote_code", "lora_dropout", "trainer")
 _MOST_NAMED = 4
+_LONGEST_WORD = 60
 
 
 class Reading:
@@ -108,7 +111,12 @@ class Reading:
         except InputError as error:
             if name == "lora_targets":  # peft takes a regular expression too
                 self.decide(name, (ALL_LINEAR,), key)
-                self.leave_out(key, "its pattern of modules, for which all linear layers stand in", only_saves=True)
+                self.leave_out(
+                    key,
+                    "its pattern of modules, for which all linear layers stand in",
+                    only_saves=True,
+                    saves_from="training",
+                )
             elif name in _MINOR_SETTINGS:
                 self.skipped.append(Skip("config-value", f"left out of the check: {error}"))
             else:
@@ -116,26 +124,29 @@ class Reading:
                     unread("config-value", str(error), "Check that value.")._replace(leaves_out=self.place(key))
                 )
 
-    def leave_out(self, key: str, feature: str, *, only_saves: bool = False) -> None:
-        self.gaps.append(not_modelled(feature, self.place(key), only_saves=only_saves))
-
-    def leave_out_if_set(self, key: str, feature: str, *, only_saves: bool = False) -> None:
-        if self.is_set(key):
-            self.leave_out(key, feature, only_saves=only_saves)
+    def leave_out(self, key: str, feature: str, *, only_saves: bool = False, saves_from: SavesFrom = "loading") -> None:
+        self.gaps.append(not_modelled(feature, self.place(key), only_saves=only_saves, saves_from=saves_from))
 
     def unknown_value(self, key: str) -> None:
-        reason = f"preflight doesn't know the value {str(self.get(key))[:40]!r} of {self.place(key)}"
+        reason = f"preflight doesn't know the value {plain_word(self.get(key))!r} of {self.place(key)}"
         self.gaps.append(unread("config-value", reason, "Check its spelling.")._replace(leaves_out=self.place(key)))
 
     def note_unknown(self, keys: Iterable[str]) -> None:
         self.gaps += unknown_key_gaps(map(self.origin, keys))
 
 
+def plain_word(word: object) -> str:
+    """Return a key or a value that may be shown. A stray one may be a secret, whose shape a flag's spelling hides."""
+    text = str(word)
+    is_random = re.search(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{10}", text)
+    return HIDDEN if is_random or len(text) > _LONGEST_WORD else text
+
+
 def unknown_key_gaps(origins: Iterable[Origin]) -> list[Gap]:
     """Return one gap for each file, command or script that has keys which may change the job."""
     keys_by_place: dict[str, list[str]] = {}
     for origin in origins:
-        keys_by_place.setdefault(origin.where, []).append(origin.key[:60])
+        keys_by_place.setdefault(origin.where, []).append(plain_word(origin.key))
     gaps = []
     for where, keys in keys_by_place.items():
         more = f" and {len(keys) - _MOST_NAMED:,} more keys" if len(keys) > _MOST_NAMED else ""

@@ -22,7 +22,12 @@ _NEXT_STEP = f"If it changes neither the model nor its memory, add `--ignore {UN
 
 
 def script_gaps(
-    settings: Settings, model: Instance | None, trainer: Instance | None, arguments: Instance | None
+    settings: Settings,
+    model: Instance | None,
+    trainer: Instance | None,
+    arguments: Instance | None,
+    *,
+    uses_models_loss: bool,
 ) -> Iterator[Gap]:
     name, facts = settings.script_name, settings.state[settings.state.facts].fields
     if feature := text_of(facts.get("unmodelled")):
@@ -30,13 +35,24 @@ def script_gaps(
     if model:
         yield from _unknown_calls(model, name)
         yield from _keywords(model, (*FROM_PRETRAINED_KEYS, *map(Key, MODEL_NOTES), Key(f"{UNKNOWN_CALLEE}*")), name)
+        config = settings.state.thing(model.fields.get("config"), "config")
+        if config:
+            yield from _keywords(config, FROM_PRETRAINED_KEYS, name)
+        elif not is_none(model.fields.get("config", Const(None))):
+            yield not_modelled("the model's config that the script builds", name)
+    if "unfreezes" in facts and settings.adapter_config:
+        yield not_modelled("the weights that the script unfreezes", name, saves_from="never")
+    if "trains_again" in facts:
+        yield not_modelled("a second training", name, saves_from="never")
     if settings.adapter_config and Symbol(settings.adapter_config.base).name == "LoraConfig":
         yield from _keywords(
             settings.adapter_config, [row._replace(read=None) if row.setting else row for row in LORA_KEYS], name
         )
     has_reference = "objective" in settings.layer and task_named(settings.value("objective")).has_reference
     if "other_model" in facts and not has_reference:
-        yield not_modelled("a second model", name)
+        yield not_modelled("a second model", name, saves_from="never")
+    if trainer is None and settings.state.has_trained and not uses_models_loss:
+        yield not_modelled("the script's own loss", name, saves_from="training")
     if trainer:
         yield from _of_the_trainer(trainer, name)
     if arguments and arguments.fields.get("deepspeed", True) is None:
@@ -46,9 +62,9 @@ def script_gaps(
 
 
 def _unknown_calls(model: Instance, script: str) -> Iterator[Gap]:
-    callees = [f"{key[len(UNKNOWN_CALLEE) :]:.60}()" for key in model.fields if key.startswith(UNKNOWN_CALLEE)]
+    callees = [f"{key[len(UNKNOWN_CALLEE) :]:.60}" for key in model.fields if key.startswith(UNKNOWN_CALLEE)]
     if callees:
-        named = ", ".join(callees[:_MOST_NAMED])
+        named = ", ".join(f"{callee}()" if callee.isidentifier() else callee for callee in callees[:_MOST_NAMED])
         reason = f"{script} passes the model to {named}, which preflight doesn't know"
         yield unread(UNKNOWN_CALL, reason, _NEXT_STEP)._replace(leaves_out=named)
 
@@ -67,6 +83,6 @@ def _of_the_trainer(trainer: Instance, script: str) -> Iterator[Gap]:
         reason = f"{script} trains with {named}, which preflight doesn't know"
         yield unread(UNKNOWN_CALL, reason, _NEXT_STEP)._replace(leaves_out=named)
     if "compute_loss_func" in trainer.fields and not is_none(field(trainer, "compute_loss_func")):
-        yield not_modelled("the script's own loss or step", script)
+        yield not_modelled("the script's own loss or step", script, saves_from="training")
     if any(key in trainer.fields for key in ("optimizers", "optimizer_cls_and_kwargs")):
-        yield not_modelled("the script's own optimizer", script, only_saves=True)
+        yield not_modelled("the script's own optimizer", script, only_saves=True, saves_from="training")

@@ -6,8 +6,9 @@ from importlib import import_module
 from types import ModuleType
 
 from preflight.job.script.constants import is_dtype
-from preflight.job.script.state import State
-from preflight.job.script.values import Call, Const, Instance, Ref, Symbol, Value
+from preflight.job.script.state import State, note_requires_grad
+from preflight.job.script.values import Call, Const, Instance, Ref, Symbol, Value, text_of
+from preflight.model.sources import catalogue
 from preflight.trainers import trainer_named, trainer_of_package
 
 # Passing a model to one of these changes nothing but what is described here. modelscope wraps transformers' classes.
@@ -16,8 +17,9 @@ _READ_ONLY_CALLS = ("print", "isinstance", "hasattr", "type", "repr", "logging",
 # These move or wrap a model, or read it, and leave the job as it is.
 _KNOWN_CALLS = (
     *("prepare", "prepare_model", "unwrap_model", "get_state_dict", "DistributedDataParallel", "DataParallel"),
-    *("setup_chat_format", "clone_chat_template", "watch", "save", "summary", "append", "format"),
+    *("setup_chat_format", "clone_chat_template", "watch", "save", "summary", "__get__", "append", "format"),
 )
+_LOGGING = ("info", "debug", "warning", "print")
 _PASS_THROUGH = ("torch.compile",)
 # The exceptions among the understood packages.
 _CHANGE_THE_MODEL = (
@@ -84,10 +86,12 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
         return None if call.get("local_dir") != Const(None) else call.get("repo_id", 0)
     if callee.dotted in _PASS_THROUGH:
         return model
+    if _loads_another_model(callee, call):
+        state.note(other_model=_YES)
     if not is_understood(callee.package) or name in _CHANGE_THE_MODEL:
         if is_trainers_call(state, call):
             return trainer(state, callee, call)
-        if not callee.dotted.startswith(_READ_ONLY_CALLS):
+        if not callee.dotted.startswith(_READ_ONLY_CALLS) and name not in _LOGGING:
             hand_over(state, call, name)
         return None
     if kind_of(name) == "trainer":
@@ -97,6 +101,13 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
     if isinstance(model, Ref) and state[model].kind == "model":
         return _by_peft(state, model, name, call)
     return None
+
+
+def _loads_another_model(callee: Symbol, call: Call) -> bool:
+    """Return whether a pipeline, or a class of another library such as vLLM, is given a model by name."""
+    is_class = callee.name[:1].isupper() and not is_understood(callee.package) and callee.package != "pathlib"
+    names = filter(None, map(text_of, (*call.positional, *call.keywords.values())))
+    return (is_class or callee.name == "pipeline") and any("/" in name and catalogue.look_up(name) for name in names)
 
 
 def _config(state: State, callee: Symbol, call: Call) -> Ref:
@@ -132,6 +143,7 @@ def _from_pretrained(state: State, loader: Symbol, call: Call) -> Value:
         state.update(base, {"adapter": None})
         return base
     if loader.package not in ("transformers", "modelscope") or not any(part in loader.name for part in _MODEL_PARTS):
+        hand_over(state, call, loader.name)
         return None
     fields = {**call.keywords, "name": call.get("pretrained_model_name_or_path", 0)}
     if not loader.name.startswith("Auto"):  # a class named outright is the built-in one
@@ -174,10 +186,12 @@ def method(state: State, owner: Value, name: str, call: Call) -> Value:
     if name == "backward" or (name == "train" and thing and thing.kind == "trainer"):
         state.has_trained = True
     elif name == "requires_grad_":
-        state.note(alters_weights=_YES)
+        note_requires_grad(state, call.get("requires_grad", 0, default=True))
+    elif isinstance(owner, Ref) and thing and thing.kind == "arguments" and name.startswith("set_"):
+        state.forget(owner)
     elif isinstance(owner, Ref) and thing and thing.kind == "model":
         return _models_method(state, owner, name, call)
-    elif name not in ("info", "debug", "warning", "print"):
+    elif name not in _LOGGING:
         hand_over(state, call, name)
     return None
 
@@ -198,7 +212,7 @@ def _models_method(state: State, model: Ref, name: str, call: Call) -> Value:
     elif name in ("add_adapter", "load_adapter", "merge_and_unload"):
         state.update(model, {"adapter": call.get("adapter_config", 0) if name == "add_adapter" else None})
     elif name.startswith(("freeze", "unfreeze")):
-        state.note(alters_weights=_YES)
+        note_requires_grad(state, Const(name.startswith("un")))
     elif name in ("generate", "chat"):
         state.update(model, {"generates": _YES})
     return model if name in (*_CASTS, "to", "cuda", "train", "eval", "quantize", "merge_and_unload") else None

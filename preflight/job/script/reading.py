@@ -74,7 +74,8 @@ def _script(walk: Walk, settings: Settings) -> Script:
     _trainer(settings, trainer, arguments)
     _task(settings, model, trainer)
     tokenizer = state.thing(facts.get("tokenizer"))
-    _scan_whole_source(settings, tokenizer, walk.sources.trees)
+    nodes = [node for tree in walk.sources.trees for node in ast.walk(tree)]
+    _scan_whole_source(settings, tokenizer, nodes)
     if (
         tokenizer
         and settings.value("trust_remote_code") is False
@@ -99,7 +100,7 @@ def _script(walk: Walk, settings: Settings) -> Script:
         passes_arguments_on=parsers.takes_training_arguments or not parsers.is_complete,
         variables={key: text for key, text in zip(environment, map(text_of, environment.values())) if text is not None},
         own_quantization=bits.value if isinstance(bits, Const) and bits.value in (4, 8) else None,
-        gaps=tuple(script_gaps(settings, model, trainer, arguments)),
+        gaps=tuple(script_gaps(settings, model, trainer, arguments, uses_models_loss=any(map(_takes_loss, nodes)))),
     )
 
 
@@ -177,17 +178,20 @@ def _task(settings: Settings, model: Instance | None, trainer: Instance | None) 
     trainer_class, model_class = (Symbol(thing.base).name if thing else "" for thing in (trainer, model))
     is_known = trainer and trainer_of_package(Symbol(trainer.base).package)
     by_trainer = trainer_named(_name_of(trainer)).classes.get(trainer_class, OTHER_TASK) if is_known else DEFAULT_TASK
-    for task, key in ((task_of_model_class(model_class), model_class), (by_trainer, f"{trainer_class}()")):
+    by_head = task_of_model_class(model_class)
+    # A class with no head in its name has none, unless the model's own code adds one, as ChatGLM's does.
+    if model and by_head is None and settings.value("trust_remote_code") is False:
+        by_head = OTHER_TASK
+    for task, key in ((by_head, model_class), (by_trainer, f"{trainer_class}()")):
         if task not in (None, DEFAULT_TASK):
             settings.put("objective", task, key)
 
 
-def _scan_whole_source(settings: Settings, tokenizer: Instance | None, trees: Sequence[ast.Module]) -> None:
+def _scan_whole_source(settings: Settings, tokenizer: Instance | None, nodes: Sequence[ast.AST]) -> None:
     """Read the settings that may be anywhere in the source.
 
     They may be in functions that only a library calls, so every line counts, followed or not.
     """
-    nodes = [node for tree in trees for node in ast.walk(tree)]
     if any(map(_sets_pad_token, nodes)):
         settings.put("sets_pad_token", True, "pad_token")
     elif tokenizer and not tokenizer.is_open and "handed_over" not in tokenizer.fields:
@@ -201,6 +205,13 @@ def _scan_whole_source(settings: Settings, tokenizer: Instance | None, trees: Se
         settings.unknown.add("seq_len")
     if len(lengths) == 1 and "seq_len" in settings.unknown:
         settings.layer["seq_len"] = Decision(lengths.pop(), Origin("assumed", settings.script_name))
+
+
+def _takes_loss(node: ast.AST) -> bool:
+    """Return whether this is `outputs.loss` or `outputs["loss"]`."""
+    if isinstance(node, ast.Subscript):
+        return any(getattr(inner, "value", None) == "loss" for inner in ast.walk(node.slice))
+    return isinstance(node, ast.Attribute) and node.attr == "loss"
 
 
 def _sets_pad_token(node: ast.AST) -> bool:

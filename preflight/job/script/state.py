@@ -6,7 +6,7 @@ from collections import ChainMap
 from itertools import count
 from typing import Callable, Mapping
 
-from preflight.job.script.values import Const, Instance, Ref, Scope, Value
+from preflight.job.script.values import Const, Instance, Ref, Scope, Value, truth
 
 STEP_LIMIT = 100_000
 
@@ -107,3 +107,8 @@ class _Join:
             ref = self.pairs[one, other] = self.state.new(self.one[one])
             self.joined[ref] = self._thing(self.one[one], self.other[other])
         return self.pairs[one, other]
+
+
+def note_requires_grad(state: State, is_trained: Value) -> None:
+    """Note that the script freezes some weights, or may unfreeze some."""
+    state.note(alters_weights=Const(True), **({} if truth(is_trained) is False else {"unfreezes": Const(True)}))

@@ -9,6 +9,7 @@ from typing import Iterable, Sequence
 
 from preflight.job.script.constants import operated
 from preflight.job.script.expressions import Expressions
+from preflight.job.script.state import note_requires_grad
 from preflight.job.script.values import Const, Function, Ref, Scope, Value, items_of, text_of, truth
 
 RESULT = "return"  # the variable that holds a function's result; no script can have one of this name
@@ -42,6 +43,8 @@ class Statements(Expressions):
                 return self._any_of([[*arm, *pending] for arm in arms], scope)
             elif arms and not self._any_of(arms, scope):
                 return False
+        if self.state.has_trained and any(map(_makes_trainer, pending)):
+            self.state.note(trains_again=Const(True))
         return True
 
     def _any_of(self, arms: Sequence[Sequence[ast.stmt]], scope: Scope) -> bool:
@@ -115,7 +118,7 @@ class Statements(Expressions):
                 self.assign(element, items[position] if position < len(items) else None, scope)
         elif isinstance(target, ast.Attribute):
             if target.attr in _WEIGHT_ATTRIBUTES and self.state.thing(self.value(target.value, scope)) is None:
-                self.state.note(alters_weights=Const(True))
+                note_requires_grad(self.state, value if target.attr == "requires_grad" else Const(False))
             self.store(self.value(target.value, scope), target.attr, value)
         elif isinstance(target, ast.Subscript):
             container = self.value(target.value, scope)
@@ -129,6 +132,11 @@ class Statements(Expressions):
             self.state.forget(owner)
         elif isinstance(owner, Ref) and name is not None and self.state[owner].kind != "model":
             self.state.update(owner, {name: value})
+
+
+def _makes_trainer(statement: ast.stmt) -> bool:
+    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return any(_written_name(call.func).endswith("Trainer") for call in calls)
 
 
 def _written_name(node: ast.expr) -> str:

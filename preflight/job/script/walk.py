@@ -186,7 +186,8 @@ class Walk(Statements):
         if not isinstance(init, Function) or kind:
             self.state.update(instance, call.keywords)
             self.after_init(instance)
-        libraries.hand_over(self.state, call)
+        # A module of the script's own may run the model in any way, and score it by any loss.
+        libraries.hand_over(self.state, call, "its own module" if "forward" in own_class.fields else "")
         return instance
 
     def after_init(self, instance: Ref) -> None:

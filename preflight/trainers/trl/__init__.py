@@ -10,10 +10,10 @@ from preflight.job.formats.arguments import is_on
 from preflight.job.formats.keys import (
     Key,
     Situation,
+    adds_memory,
     alias,
     harmless,
     implied,
-    not_modelled,
     plain,
     preferred,
     read_elsewhere,
@@ -142,11 +142,13 @@ KEYS = (
     alias("model_init_kwargs.attn_implementation", "attn"),
     Key("num_processes", "gpus", read_processes, is_plain=True),  # its commands hand these on to accelerate
     Key("", "objective", _read_task),
-    *saves_memory("the saving of a reference model", "precompute_ref_log_probs", "reference_free"),
+    *saves_memory(
+        "the saving of a reference model", "precompute_ref_log_probs", "reference_free", saves_from="loading"
+    ),
     *saves_memory("Liger's DPO loss", "use_liger_loss"),
-    *not_modelled("adapters on the experts' parameters", "lora_target_parameters"),
-    *not_modelled("that reference model", "force_use_ref_model", "ref_adapter_name", "ref_model_init_kwargs"),
-    *not_modelled("generation during evaluation", "generate_during_eval"),
+    *adds_memory("adapters on the experts' parameters", "lora_target_parameters"),
+    *adds_memory("that reference model", "force_use_ref_model", "ref_adapter_name", "ref_model_init_kwargs"),
+    *adds_memory("generation during evaluation", "generate_during_eval"),
     *(Key(name) for names in _TASK_KEYS.values() for name in names),
     *map(Key, LAUNCH_KEYS),
     *read_elsewhere("accelerate_config config nnodes nproc_per_node"),

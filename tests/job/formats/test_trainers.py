@@ -178,7 +178,7 @@ def test_advice_on_a_flag_is_a_flag(save, check):
     ],
 )
 def test_what_is_not_modelled_gives_no_certain_error(save, check, tmp_path, extra, severity, verdict):
-    report = check(save(f"{FACTORY}finetuning_type: full\n{extra}"))
+    report = check(save(f"{FACTORY}finetuning_type: full\n{extra}".replace("7b", "3b")))
     again = preflight.check(machine=write_json(tmp_path / "report.json", report.to_dict()))
     for judged in (report, again):
         assert (memory_finding(judged).severity, judged.verdict) == (severity, verdict)
