@@ -8,7 +8,8 @@ import pytest
 
 import preflight
 from preflight.base.libraries import LIBRARIES
-from preflight.job.formats.keys import harmless, not_modelled, plain, unknown_keys
+from preflight.job.formats.keys import Key, harmless, not_modelled, plain, unknown_keys
+from preflight.job.invocation import Refusal
 from preflight.libraries.facts import names_in_any
 from preflight.tasks import TASKS, task_named
 from preflight.trainers import TRAINERS, all_trainers, trainer_named
@@ -161,6 +162,11 @@ def test_the_schema_and_the_specs_agree_on_the_names():
     }
 
 
+def rows_come_in_pairs(start):
+    if start.number("rows_at_once", 2) % 2:
+        yield Refusal("conflict", f"{start.place('rows_at_once')} is odd.", f"Set {start.setting({'rows_at_once': 2})}")
+
+
 @pytest.fixture
 def toy(monkeypatch, tmp_path):
     """One module, and one line in the table."""
@@ -175,12 +181,15 @@ def toy(monkeypatch, tmp_path):
             plain("steps_to_add", "grad_accum", 1),
             plain("tokens", "seq_len", 256),
             *not_modelled("its warp drive", "warp"),
-            *harmless("colour"),
+            *harmless("colour api_key"),
+            Key("notes", read=lambda reading, key: reading.is_set(key) and reading.expect_file(key, reading.get(key))),
         ),
         is_its_config=lambda config: "weights" in config,
         commands={"toy fit": "sft"},
         needs=("toy",),
+        rules=("toy_trainer",),
     )
+    module.RULES = (rows_come_in_pairs,)
     monkeypatch.setitem(sys.modules, "toy_trainer", module)
     monkeypatch.setitem(TRAINERS, "toy", "toy_trainer")
     monkeypatch.chdir(tmp_path)
@@ -210,3 +219,26 @@ def test_a_new_trainer_gets_gaps_fixes_and_a_flag(toy):
     (too_large,) = toy({"rows_at_once": 512}, command="toy fit toy.json").reasons
     assert '`"rows_at_once": ' in too_large.next_step and '`"steps_to_add": ' in too_large.next_step
     assert toy({}, model="gpt2", trainer="toy").job.seq_len == 256
+
+
+@pytest.mark.parametrize(
+    ("rows", "words", "fix"),
+    [(3, "", 'Set `"rows_at_once": 2` in toy.json'), (2, "--rows_at_once 3", "Set `--rows_at_once 2`")],
+)
+def test_a_new_trainer_has_rules_of_its_own(toy, tmp_path, rows, words, fix):
+    report = toy({"rows_at_once": rows, "api_key": "hunter2"}, command=f"toy fit toy.json {words}")
+    again = preflight.check(machine=write_json(tmp_path / "report.json", report.to_dict()))
+    for judged in (report, again):
+        assert [(reason.id, reason.next_step) for reason in judged.reasons] == [("trainer-settings-conflict", fix)]
+    assert "hunter2" not in str(report.to_dict())
+
+
+def test_a_rule_is_left_out_where_only_the_shell_knows_its_key(toy):
+    assert toy({"rows_at_once": 3}, command="toy fit toy.json --rows_at_once $NOBODY_SET").verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"), [("toy.json", []), ("far/away.txt", []), ("tyo.json", ["Did you mean toy.json?"])]
+)
+def test_a_file_is_missing_on_another_machine_only_if_this_is_its_folder(toy, name, steps):
+    assert [reason.next_step for reason in toy({"notes": name}, command="toy fit toy.json").reasons] == steps

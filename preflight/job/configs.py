@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from types import MappingProxyType
-from typing import Any, Iterable, Mapping
+from typing import Any, Iterable, Mapping, Sequence
 
 from preflight.base.errors import InputError
 from preflight.base.gaps import unread
+from preflight.base.privacy.secrets import is_secret_name
 from preflight.job.deepspeed import is_deepspeed, read_deepspeed
 from preflight.job.formats import accelerate, adapter
 from preflight.job.formats.datasets import find_named, read_data
 from preflight.job.formats.documents import read_document
-from preflight.job.formats.keys import read_keys, unknown_keys
-from preflight.job.formats.reading import Reading
+from preflight.job.formats.keys import Key, read_keys, unknown_keys
+from preflight.job.formats.reading import Reading, plain_word
+from preflight.job.invocation import Invocation
 from preflight.job.layer import ABSENT_DEEPSPEED, Decision, Request
 from preflight.job.record import Origin
 from preflight.job.settings import LORA_SETTINGS
@@ -134,7 +136,19 @@ def _read_job(reading: Reading, folder: str, trainer: str | None, taken: Iterabl
     spec = trainer_named(trainer or PLAIN_TRAINER)
     read_data(reading, folder, spec.datasets(reading, folder))
     read_keys(spec.keys, reading, taken)
-    return reading.request(reading.train_args)
+    request = reading.request(reading.train_args)
+    return request._replace(invocation=_invocation(reading, spec.keys)) if spec.commands else request
+
+
+def _invocation(reading: Reading, table: Sequence[Key]) -> Invocation:
+    hidden = {*unknown_keys(table, reading.config), *filter(is_secret_name, reading.keys)}
+    return Invocation(
+        file=reading.source.where if reading.source.kind == "file" else "",
+        values={key: value for key, value in reading.config.items() if key not in hidden},
+        typed=tuple(plain_word(key) for key in reading.config if reading.origin(key).kind == "command"),
+        unread=tuple(plain_word(key) for key in reading.config if key in hidden),
+        refusals=tuple(reading.refusals),
+    )
 
 
 def _for_unseen_script(request: Request, file_name: str) -> Request:

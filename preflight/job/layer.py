@@ -10,6 +10,7 @@ from preflight.base.findings import Skip
 from preflight.base.gaps import Gap
 from preflight.base.privacy.secrets import without_secrets
 from preflight.job.formats.arguments import read_training_arguments
+from preflight.job.invocation import Invocation, NamedFile
 from preflight.job.record import Origin
 from preflight.job.settings import DEVICE_MAP, SETTING_BY_KEY, Setting
 from preflight.job.training_arguments import TrainingArguments
@@ -37,6 +38,8 @@ class Request(NamedTuple):
     # Settings that a script decides in a way that can't be read, each with its name. No library's default applies.
     unread: Mapping[str, str] = MappingProxyType({})
     gaps: tuple[Gap, ...] = ()
+    invocation: Invocation = Invocation()
+    files: tuple[NamedFile, ...] = ()  # that must be there when its command starts
 
     @property
     def arguments(self) -> TrainingArguments:
@@ -64,6 +67,8 @@ class Request(NamedTuple):
             self.skipped + other.skipped,
             {**self.unread, **other.unread},
             self.gaps + other.gaps,
+            other.invocation if other.invocation.keys else self.invocation,
+            self.files + other.files,
         )
 
 

@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Mapping, NamedTuple
 
 from preflight.base.gaps import Gap
+from preflight.job.invocation import Invocation
 from preflight.job.training_arguments import TrainingArguments
 from preflight.tasks import DEFAULT_TASK, task_named
 from preflight.tasks.spec import Task
@@ -103,6 +104,7 @@ class Job(NamedTuple):
     other_method: str = ""  # the name of a way of tuning that isn't modelled; `method` is judged in its place
     arguments: TrainingArguments = TrainingArguments()
     gaps: tuple[Gap, ...] = ()
+    invocation: Invocation = Invocation()
 
     @property
     def trainer_spec(self) -> Trainer:
@@ -128,4 +130,13 @@ class Job(NamedTuple):
 
 
 # The fields of a Job that no source decides as it does a setting.
-DERIVED_FIELDS = ("train_args", "deepspeed", "origins", "arguments", "gaps", "unmodelled", "may_need_more")
+DERIVED_FIELDS = (
+    "train_args",
+    "deepspeed",
+    "origins",
+    "arguments",
+    "gaps",
+    "unmodelled",
+    "may_need_more",
+    "invocation",
+)

@@ -60,6 +60,7 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
         deepspeed=request.deepspeed,
         origins=origins,
         arguments=arguments,
+        invocation=request.invocation,
     )
     return job.with_gaps(*request.gaps, *unmodelled_parts(job))
 

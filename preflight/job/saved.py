@@ -16,6 +16,7 @@ from preflight.base.gaps import RUN_IT, Gap, not_modelled, unread
 from preflight.job.deepspeed import read_deepspeed
 from preflight.job.formats.keys import read_keys
 from preflight.job.formats.reading import Reading
+from preflight.job.invocation import Invocation
 from preflight.job.layer import Decision, Layer, Request, read_setting
 from preflight.job.record import DERIVED_FIELDS, SAVED_JOB, Job, Origin
 from preflight.job.settings import SETTINGS
@@ -58,7 +59,8 @@ def request_to_json(request: Request, options: CheckOptions, job: Job) -> dict[s
     for name in filter(job._asdict().get, _FROM_GAPS):
         said.setdefault(name, {**Origin("file", key="gaps")._asdict(), "value": getattr(job, name)})
     skipped = list(dict.fromkeys((*request.skipped, *(gap.skip for gap in request.gaps))))
-    return {**options._asdict(), "said": said, "unread": request.unread, "skipped": skipped, "gaps": request.gaps}
+    saved = {**options._asdict(), "said": said, "unread": request.unread, "skipped": skipped, "gaps": request.gaps}
+    return {**saved, "invocation": request.invocation} if request.invocation.keys else saved
 
 
 def _reads_back(name: str, job: Job) -> bool:
@@ -97,6 +99,7 @@ def over_saved_job(given: Request, report: Mapping[str, Any], file_name: str) ->
         gaps = _gaps_of_release_01(layer, skips, {} if "live" in node else request.train_args, file_name)
     request = request._replace(
         gaps=gaps,
+        invocation=from_json(Invocation, saved["invocation"], _CONVERTERS),
         layer={name: said for name, said in layer.items() if name not in (*replaced, *_ON_THE_AUTHORS_DISK)},
         unread=from_json(Mapping[str, str], saved["unread"]),
         skipped=tuple(skip for skip in skips if skip.id not in given.layer),

@@ -39,7 +39,7 @@ def describe_changes(job: Job, changes: Mapping[str, Any]) -> str:
             is_option = place.key.startswith("--")  # a script's default is changed on the command line
             place = Origin("command") if is_option or place.kind == "command" else place._replace(key="")
             keys_by_place.setdefault(place, {}).update(keys)
-    parts = [_written(job, place, keys) for place, keys in keys_by_place.items()]
+    parts = [written(job, place, keys) for place, keys in keys_by_place.items()]
     return " and ".join(parts + ([f"`{' '.join(flags)}`"] if flags else []))
 
 
@@ -109,7 +109,7 @@ def _place_of_arguments(job: Job) -> Origin | None:
     return min(places, key=lambda origin: _PLACES.index(origin.kind), default=None)
 
 
-def _written(job: Job, place: Origin, keys: Written) -> str:
+def written(job: Job, place: Origin, keys: Written) -> str:
     keys = {key: ALL_LINEAR if value == (ALL_LINEAR,) else value for key, value in keys.items()}
     if place.kind == "command":
         return "`" + " ".join(_override(job, key, value) for key, value in keys.items()) + "`"

@@ -11,7 +11,7 @@ from preflight.rules.registry import RULES, Rule, Tag
 _MODULES = """
     arguments bitsandbytes contradictions cuda_libraries data data_tokens deepspeed_config disk first_batch gpus
     host_memory libcudart libraries live lora memory model_files model_helpers model_support placement rehearsal
-    requirements tokenizer torch_build
+    requirements tokenizer torch_build trainer
 """
 # Findings of one severity are shown in this order. A rule is named by its first id.
 _ORDER = """
@@ -26,6 +26,7 @@ _ORDER = """
     model-type-unknown attention-unsupported custom-code-import
     model-file-damaged weights-config-mismatch adapter-mismatch remote-code-not-trusted
     tokenizer-exceeds-embedding no-pad-token no-chat-template
+    trainer-key-unknown
     lora-targets-not-found
     argument-removed argument-value-unknown optimizer-unknown optimizer-package-missing
     argument-schedule argument-conflict argument-is-text

@@ -14,6 +14,7 @@ TRAINERS = {
     "trl": "preflight.trainers.trl",
     "llamafactory": "preflight.trainers.llamafactory",
     "axolotl": "preflight.trainers.axolotl",
+    "swift": "preflight.trainers.swift",
 }
 PLAIN_TRAINER = "transformers"  # what a job has where nothing names another
 

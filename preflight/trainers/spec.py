@@ -57,6 +57,7 @@ class Trainer(NamedTuple):
     default_logging_steps: int | None = 500  # None where it depends on the release
     default_epochs: int = 3
     chooses_bf16: bool = False  # where the job doesn't say
+    rules: tuple[str, ...] = ()  # modules, each with RULES: functions of its `Start` that yield what it refuses
 
     # How it loads the model.
     loads_straight_to_gpu: bool = False

@@ -5,23 +5,22 @@ from __future__ import annotations
 import os
 from typing import Iterator, Mapping, NamedTuple
 
-from preflight.base.errors import InputError
 from preflight.base.findings import Skip
 from preflight.base.gaps import Gap, unread
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
 from preflight.job.command.launch import Launch
-from preflight.job.command.names import CONFIG_SUFFIXES
+from preflight.job.command.named_files import with_missing_files
 from preflight.job.command.options import read_arguments
 from preflight.job.command.processes import COUNT_OPTIONS, read_launcher
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.train_args import without_secrets
-from preflight.job.configs import read_arguments as read_flags_as_keys
-from preflight.job.configs import read_config, under_launcher
-from preflight.job.formats.keys import read_keys, unknown_keys
-from preflight.job.formats.reading import Reading
+from preflight.job.command.trainer_job import is_open, read_trainer_job
+from preflight.job.configs import under_launcher
+from preflight.job.formats.keys import unknown_keys
+from preflight.job.invocation import Invocation
 from preflight.job.layer import Decision, Request
-from preflight.job.record import COMMAND, FROM_COMMAND, Origin
+from preflight.job.record import COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN
 from preflight.machine.record import Machine
 from preflight.machine.visible import VARIABLE, visible_gpus
@@ -53,10 +52,11 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
 
     own_quantization = None
     if launch.trainer:
-        request = configs.overridden_by(_trainers_request(launch))
+        request = configs.overridden_by(read_trainer_job(launch))
     else:
         environment = {**variables, **_ranks(launch, launcher, machine)}
         request, script = read_script_job(launch, configs, environment, machine)
+        request = request._replace(invocation=Invocation(), files=())  # the script may change any key
         changed = {name: value for name, value in script.variables.items() if environment.get(name) != value}
         machine, own_quantization = _with_variables(machine, changed), script.own_quantization
 
@@ -64,7 +64,7 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
     for name in ("model", "data", "output_dir"):
         if name in request.layer and launch.folder:
             request.layer[name] = _in_its_folder(name, request.layer[name], launch)
-    request = _without_absent_data(request)
+    request = _without_absent_data(with_missing_files(request, launch, is_elsewhere=is_elsewhere))
     if "srun" in launch.prefixes:
         request = request.with_notes(Skip("command", "srun may start the job on other machines than the one judged"))
     request = request.with_notes(*_unknown_words(launch)).with_deepspeed_from(configs)
@@ -107,32 +107,6 @@ def _ranks(launch: Launch, launcher: Request, machine: Machine) -> dict[str, str
     return {"RANK": "0", "LOCAL_RANK": "0", **size}
 
 
-def _trainers_request(launch: Launch) -> Request:
-    trainer = launch.trainer
-    arguments = read_arguments(launch.words)
-    overrides = {key: value for key, value in arguments.values.items() if value is not UNKNOWN}
-    words = (overrides.pop("config", ""), *launch.words[:1], *arguments.positional)
-    typed = next((str(word) for word in words if str(word).lower().endswith(CONFIG_SUFFIXES) and "=" not in word), None)
-    if typed is None and not overrides:
-        raise InputError(f"{launch.command} needs a config file or arguments")
-    path = typed and launch.path(typed.replace(UNKNOWN_TEXT, "."))
-    request = read_config(path, trainer, overrides) if path else read_flags_as_keys(overrides, FROM_COMMAND, trainer)
-    spec = trainer_named(trainer)
-    if any(row.setting == "model" and arguments.values.get(row.name) is UNKNOWN for row in spec.keys):
-        request.layer.pop("model", None)  # the command replaces the config's
-    variables = {**os.environ, **launch.variables}
-    reading = Reading(
-        {row.name: variables.get(row.name) for row in spec.variables}, Origin("command", "the environment")
-    )
-    read_keys(spec.variables, reading)
-    request = request.overridden_by(reading.request())
-    origin = Origin("command", COMMAND, launch.command)
-    request.layer["trainer"] = Decision(trainer, origin)
-    if task := spec.commands[launch.command]:
-        request.layer["objective"] = Decision(task, origin)
-    return request
-
-
 def _unknown_words(launch: Launch) -> Iterator[Gap]:
     """Yield a gap where the shell works out a word that may change the job. A script's reader follows its own."""
     arguments = read_arguments(launch.words)
@@ -143,11 +117,7 @@ def _unknown_words(launch: Launch) -> Iterator[Gap]:
     unknown += [
         f"--{name}" for name, value in launch.options.items() if name in COUNT_OPTIONS and UNKNOWN_TEXT in value
     ]
-    # A word that is unknown from its start may be any number of options.
-    is_open = UNKNOWN_TEXT in arguments.positional or any(
-        UNKNOWN_TEXT in texts[1:] for texts in arguments.texts.values()
-    )
-    if unknown or is_open:
+    if unknown or is_open(arguments):
         reason = f"only the shell knows {', '.join(unknown[:4]) if unknown else 'some of the arguments'} in the command"
         yield unread("command", reason, "Export its variables first, or write their values in the command.")
 

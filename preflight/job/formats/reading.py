@@ -10,6 +10,7 @@ from preflight.base.errors import InputError
 from preflight.base.findings import Skip
 from preflight.base.gaps import UNKNOWN_KEY, Gap, SavesFrom, not_modelled, unread
 from preflight.base.privacy.secrets import HIDDEN
+from preflight.job.invocation import NamedFile, Refusal
 from preflight.job.layer import Decision, Layer, Request, bad_value, read_setting
 from preflight.job.record import ALL_LINEAR, FROM_COMMAND, Origin
 from preflight.job.settings import SETTING_BY_KEY
@@ -38,9 +39,13 @@ class Reading:
         self.layer: Layer = {}
         self.skipped: list[Skip] = []
         self.gaps: list[Gap] = []
+        self.refusals: list[Refusal] = []
+        self.files: list[NamedFile] = []
 
     def request(self, train_args: Mapping[str, Any] | None = None) -> Request:
-        return Request(self.layer, train_args or {}, skipped=tuple(self.skipped), gaps=tuple(self.gaps))
+        return Request(
+            self.layer, train_args or {}, skipped=tuple(self.skipped), gaps=tuple(self.gaps), files=tuple(self.files)
+        )
 
     @property
     def keys(self) -> list[str]:
@@ -48,17 +53,14 @@ class Reading:
         return [key for key in self.config if self.get(key) is not None]
 
     def get(self, key: str) -> Any:
-        value: Any = self.config
-        for part in [key] if key in self.config else key.split("."):
-            value = value.get(part) if isinstance(value, Mapping) else None
-        return None if value in ("", [], "None", "null") else value
+        return value_in(self.config, key)
 
     def word(self, key: str) -> str:
         return "" if self.get(key) is None else str(self.get(key)).strip().lower()
 
     def is_set(self, key: str) -> bool:
         """Return whether a key that takes a switch, a name, a number or a section is on."""
-        return self.word(key) not in _OFF
+        return not is_off(self.get(key))
 
     def exceeds(self, key: str, number: float) -> bool:
         return number_in(self.get(key)) > number
@@ -127,12 +129,28 @@ class Reading:
     def leave_out(self, key: str, feature: str, *, only_saves: bool = False, saves_from: SavesFrom = "loading") -> None:
         self.gaps.append(not_modelled(feature, self.place(key), only_saves=only_saves, saves_from=saves_from))
 
+    def expect_file(self, key: str, path: str) -> None:
+        """Record that the trainer will open this file or folder, which the key names."""
+        self.files.append(NamedFile(self.place(key), path))
+
     def unknown_value(self, key: str) -> None:
         reason = f"preflight doesn't know the value {plain_word(self.get(key))!r} of {self.place(key)}"
         self.gaps.append(unread("config-value", reason, "Check its spelling.")._replace(leaves_out=self.place(key)))
 
     def note_unknown(self, keys: Iterable[str]) -> None:
         self.gaps += unknown_key_gaps(map(self.origin, keys))
+
+
+def value_in(config: Mapping[str, Any], key: str) -> Any:
+    """Return the key's value, or None where it is absent or empty."""
+    value: Any = config
+    for part in [key] if key in config else key.split("."):
+        value = value.get(part) if isinstance(value, Mapping) else None
+    return None if value in ("", [], "None", "null") else value
+
+
+def is_off(value: object) -> bool:
+    return str(value).strip().lower() in _OFF
 
 
 def plain_word(word: object) -> str:

@@ -1,0 +1,52 @@
+"""What a trainer is started with, in its own keys, and what it would refuse of that."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import Any, Literal, Mapping, NamedTuple
+
+Kind = Literal[
+    "key",  # it has no such key
+    "value",  # the value has the wrong type, or is not among its choices
+    "missing",  # it needs a key that is not given
+    "conflict",  # the keys contradict each other, the model or the number of processes
+    "dataset",  # the dataset's name, split, columns or kind don't suit the job
+    "file",  # a file or folder that a key names is not there
+    "package",  # an option needs a package that is not installed
+    "ignored",  # it runs, and silently doesn't do what was asked
+]
+
+
+class Refusal(NamedTuple):
+    """One thing at which a trainer stops, or that it silently doesn't do."""
+
+    kind: Kind
+    message: str
+    fix: str = ""  # in the trainer's own keys; empty where `wants` is the fix
+    wants: tuple[str, ...] = ()  # requirements that would fix it
+    fails_if: str = ""  # the guess that it rests on, which makes it a warning
+
+
+class NamedFile(NamedTuple):
+    """A file or folder that the trainer will open."""
+
+    place: str  # the key that names it
+    path: str
+
+
+class Invocation(NamedTuple):
+    """A trainer's keys as its parser gets them: the config's, with the command's over them."""
+
+    program: str = ""  # its command or its class; empty where only a config was given
+    file: str = ""  # the config's name, or the script's
+    # Only of keys in the trainer's table, since any other may hold a secret.
+    values: Mapping[str, Any] = MappingProxyType({})
+    typed: tuple[str, ...] = ()  # the keys that the command gives
+    unread: tuple[str, ...] = ()  # the other keys that are given: their values are unknown here
+    is_open: bool = False  # there may be more keys, and they may replace these
+    variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
+    refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (*self.values, *self.unread)

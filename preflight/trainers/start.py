@@ -1,0 +1,104 @@
+"""What a trainer's own rules look at: its keys, and the job, model and machine that they meet."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
+
+from preflight.job.formats.reading import is_off, value_in
+from preflight.job.invocation import Invocation, Refusal
+from preflight.job.record import FROM_COMMAND, Job, Origin
+from preflight.job.values import number_in
+from preflight.job.wording import written
+from preflight.machine.packages import presence
+from preflight.machine.record import Machine
+from preflight.model.record import Model
+
+
+class UnknownValueError(Exception):
+    """A rule has asked for a value that only the shell or the running script knows. The rule is then left out."""
+
+
+class Start(NamedTuple):
+    """The start of a trainer. A key with dots names a value in a section."""
+
+    job: Job
+    machine: Machine
+    model: Model | None
+
+    @property
+    def invocation(self) -> Invocation:
+        return self.job.invocation
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """Return the key's value, or the default where it is absent or empty."""
+        invocation = self.invocation
+        value = value_in(invocation.values, key)
+        if {key, key.partition(".")[0]}.intersection(invocation.unread) or (value is None and invocation.is_open):
+            raise UnknownValueError(key)
+        return default if value is None else value
+
+    def has(self, key: str) -> bool:
+        """Return whether the key has a value, even one that is unknown here."""
+        return key in self.invocation.unread or self.get(key) is not None
+
+    def word(self, key: str, default: str = "") -> str:
+        return str(self.get(key, default)).strip().lower()
+
+    def is_on(self, key: str, *, default: bool = False) -> bool:
+        """Return whether a key that takes a switch, a name, a number or a section is on."""
+        return not is_off(self.get(key, default))
+
+    def number(self, key: str, default: float = 0) -> float:
+        number = number_in(self.get(key, default))
+        if number != number:  # NaN, for text that is no number
+            raise UnknownValueError(key)
+        return number
+
+    @property
+    def processes(self) -> int:
+        """Return the number of ranks over all machines."""
+        if (size := self.machine.env.get("WORLD_SIZE", "")).isdecimal():
+            return int(size)
+        if self.job.strategy and self.job.is_assumed("gpus") and not self.machine.gpus:
+            raise UnknownValueError("gpus")
+        return self.job.gpus if self.job.strategy not in (None, "dp") else 1
+
+    def at_least(self, package: str, *wanted: int) -> bool:
+        """Return whether the package is this release or later. An unknown version counts as the newest."""
+        installed = self.machine.release_of(package)
+        return installed is None or installed >= wanted
+
+    def lacks(self, package: str) -> bool:
+        """Return whether the package is certainly not installed."""
+        return presence(self.machine, package) is False
+
+    def place(self, key: str) -> str:
+        """Return the key as the user knows it, such as "template in train.yaml" or "--template in the command"."""
+        origin = self._origin(key)
+        return origin._replace(key=origin.key + key).place
+
+    def setting(self, keys: Mapping[str, Any]) -> str:
+        """Return keys and values as the user would type them, such as "`template: qwen` in train.yaml"."""
+        return written(self.job, self._origin(next(iter(keys))), dict(keys))
+
+    def _origin(self, key: str) -> Origin:
+        invocation = self.invocation
+        if key in invocation.typed or not invocation.file:
+            return FROM_COMMAND
+        return Origin("script" if invocation.file.endswith((".py", ".ipynb")) else "file", invocation.file)
+
+
+TrainerRule = Callable[[Start], Iterable[Refusal]]
+
+
+def refusals_at(start: Start) -> Iterator[Refusal]:
+    """Yield all that the job's trainer would refuse."""
+    yield from start.invocation.refusals
+    for module in start.job.trainer_spec.rules:
+        rules: Sequence[TrainerRule] = import_module(module).RULES
+        for rule in rules:
+            try:
+                yield from rule(start)
+            except UnknownValueError:
+                continue
