@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Mapping, NamedTuple, Sequence
 from preflight.base.errors import InputError
 from preflight.base.findings import Skip
 from preflight.base.gaps import unread
-from preflight.check.plan import with_assumed_cards, with_planned_packages
+from preflight.check.plan import with_assumed_cards, with_planned_packages, without_packages
 from preflight.check.replay import planned_in
 from preflight.job.configs import read_configs
 from preflight.job.layer import Request, read_flags
@@ -19,8 +19,9 @@ from preflight.machine.code import with_model_code
 from preflight.machine.given import MachineFile, open_machine_file
 from preflight.machine.packages import presence
 from preflight.machine.probe import probe_machine
-from preflight.machine.record import Machine
+from preflight.machine.record import ALLOCATED, Machine
 from preflight.machine.snapshot import machine_in
+from preflight.machine.visible import visible_gpus
 from preflight.matrix.good_sets import plan_set
 from preflight.matrix.load import load_matrix
 from preflight.model.as_json import model_from_json
@@ -72,13 +73,15 @@ def gather(
     where = where.open()
     given, flagged = read_configs(configs), read_flags(flags)
     environment: Mapping[str, str] = os.environ
-    own_quantization = None
+    own_quantization, may_lack_model = None, False
     if command is None:
         machine = gather_machine(where)
     else:
-        where, (given, machine, environment, own_quantization) = _gather_command(command, given, where)
+        where, (given, machine, environment, own_quantization, may_lack_model) = _gather_command(command, given, where)
         given = _without_replaced_parallelism(given, flagged)
-    given, model = locate_model(given.overridden_by(flagged), environment)
+    given, model = locate_model(
+        given.overridden_by(flagged), environment, may_be_absent=may_lack_model and "model" not in flagged.layer
+    )
     if model and own_quantization and not model.quantization:
         model = model._replace(quantization=Quantization("vendor", own_quantization))
 
@@ -118,19 +121,24 @@ def gather_data(request: Request, model: Model | None, where: Where) -> tuple[Re
 
 def _gather_command(command: str | Sequence[str], configs: Request, where: Where) -> tuple[Where, CommandJob]:
     from preflight.base.privacy.scrub import scrubbed_text
-    from preflight.job.command.interpreter import interpreter_of
+    from preflight.job.command.interpreter import environment_chooser, interpreter_of, runner_of
     from preflight.job.command.job import read_command
     from preflight.job.command.launch import parse_command
 
     try:
         launch = parse_command(command)
+        has_other_packages = False
         if where.python is None and where.machine_file is None:
             where = where._replace(python=interpreter_of(launch))
             if where.python is None:
-                reason = f"found no interpreter for {launch.runner}, so the usual one was judged"
+                has_other_packages = environment_chooser(launch) is not None
+                outcome = "its packages are unknown" if has_other_packages else "the usual one was judged"
+                reason = f"found no interpreter for {runner_of(launch)}, so {outcome}"
                 configs = configs.with_notes(unread("command", reason, "Name the job's interpreter with --python."))
-        is_elsewhere = where.machine_file is not None or where.assume_gpu is not None
-        return where, read_command(launch, configs, gather_machine(where), is_elsewhere=is_elsewhere)
+        machine = without_packages(gather_machine(where)) if has_other_packages else gather_machine(where)
+        is_described = where.machine_file is not None
+        is_elsewhere = is_described or where.assume_gpu is not None
+        return where, read_command(launch, configs, machine, is_elsewhere=is_elsewhere, is_described=is_described)
     except InputError as error:
         raise InputError(scrubbed_text(str(error))) from None  # it may quote a word of the command
 
@@ -145,7 +153,12 @@ def _without_replaced_parallelism(given: Request, flagged: Request) -> Request:
 
 def _planned(gathered: Gathered, card: str) -> Gathered:
     request, machine, model = gathered[:3]
-    machine = with_assumed_cards(machine, card, request.layer["gpus"].value if "gpus" in request.layer else 1)
+    allocated = len(visible_gpus(machine) or ()) if machine.is_allocated else 0
+    count = request.layer["gpus"].value if "gpus" in request.layer else 1
+    machine = with_assumed_cards(machine, card, allocated or count)
+    gathered = gathered._replace(
+        request=request._replace(gaps=tuple(gap for gap in request.gaps if gap.id != ALLOCATED))
+    )
     is_unprobed = any(skip.id == "packages" for skip in machine.skipped)  # torch may well be there
     if presence(machine, "torch") or is_unprobed:
         return gathered._replace(machine=machine)

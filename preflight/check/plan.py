@@ -44,3 +44,8 @@ def with_planned_packages(machine: Machine, packages: Mapping[str, str]) -> Mach
         package_copies={},
         unmet_requirements=None,
     )
+
+
+def without_packages(machine: Machine) -> Machine:
+    """Return the machine for a job that runs in an environment of which nothing is known."""
+    return with_planned_packages(machine, {})._replace(python=None, torch_build=None, code={})

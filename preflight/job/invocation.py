@@ -46,6 +46,7 @@ class Invocation(NamedTuple):
     is_open: bool = False  # there may be more keys, and they may replace these
     variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
+    optional: tuple[str, ...] = ()  # keys that only some branches of a shell script give; they are not among `keys`
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -19,7 +19,9 @@ from preflight.model.sources.caches import download_folder, expand_home, files_f
 _ADAPTER_CONFIG = "adapter_config.json"
 
 
-def locate_model(given: Request, env: Mapping[str, str]) -> tuple[Request, Model | None]:
+def locate_model(
+    given: Request, env: Mapping[str, str], *, may_be_absent: bool = False
+) -> tuple[Request, Model | None]:
     """Return the request merged over the adapter's own settings, and the named model or else the adapter's base."""
     env = _with_cache_dir(given, env)
     name = given.layer["model"].value if "model" in given.layer else None
@@ -32,7 +34,7 @@ def locate_model(given: Request, env: Mapping[str, str]) -> tuple[Request, Model
         if folder is None:
             given = _without_adapter(given)
     if folder is None:
-        return given, find_model(name, env) if name else None
+        return given, _named_model(name, env, may_be_absent=may_be_absent) if name else None
 
     from preflight.model.adapter import find_base, with_adapter
 
@@ -41,6 +43,16 @@ def locate_model(given: Request, env: Mapping[str, str]) -> tuple[Request, Model
     if name is None:
         request.layer["model"] = Decision(model.name, Origin("file", _ADAPTER_CONFIG, "base_model_name_or_path"))
     return request, model
+
+
+def _named_model(name: str, env: Mapping[str, str], *, may_be_absent: bool) -> Model:
+    try:
+        return find_model(name, env)
+    except InputError:
+        if not may_be_absent or os.path.exists(expand_home(name, env)):
+            raise
+    last_part = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    return Model(last_part, skipped=(Skip("model", f"the folder {last_part} is not here"),))
 
 
 def with_disks(machine: Machine, request: Request, env: Mapping[str, str]) -> Machine:

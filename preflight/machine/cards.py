@@ -32,7 +32,7 @@ def find_card(name: str) -> Gpu:
 
     For a card sold in several sizes, take the usual one or else the smallest.
     """
-    matches = _matches(name)
+    matches = cards_named(name)
     if matches:
         return matches[0]
 
@@ -60,7 +60,7 @@ def completed(gpu: Gpu) -> Gpu:
         return gpu
     if (gpu.name or "").endswith(CUT_SHORT):
         return gpu._replace(compute_capability=gpu.compute_capability or _capability_by_prefix(gpu))
-    matches = _matches(gpu.name or "")
+    matches = cards_named(gpu.name or "")
     if not matches:
         return gpu
     card = matches[0]
@@ -72,7 +72,7 @@ def completed(gpu: Gpu) -> Gpu:
 
 def reserve_mib(name: str, total_mib: int) -> int:
     """Return the memory that the driver reserves on a card: as measured for it, or else the usual maximum."""
-    same = (card for card in _matches(name) if card.total_mib == total_mib)
+    same = (card for card in cards_named(name) if card.total_mib == total_mib)
     return next((card.reserved_mib or 0 for card in same), _usual_reserve(total_mib))
 
 
@@ -97,11 +97,11 @@ def _capability_by_prefix(gpu: Gpu) -> tuple[int, int] | None:
 
 
 def multiprocessors(name: str | None) -> int | None:
-    counts = (_rows()[str(card.name)]["multiprocessors"] for card in _matches(name or ""))
+    counts = (_rows()[str(card.name)]["multiprocessors"] for card in cards_named(name or ""))
     return next((int(count) for count in counts if count), None)
 
 
-def _matches(name: str) -> list[Gpu]:
+def cards_named(name: str) -> list[Gpu]:
     model, size_gib = _spelling(name)
     cards = [card for card in _cards() if _spelling(card.name).model == model]
     if size_gib is None:

@@ -13,6 +13,7 @@ NvmlFault = Literal["no-library", "driver-not-loaded", "version-mismatch", "no-p
 Installer = Literal["pip", "uv", "conda"]
 
 PROBES = ("gpus", "host", "nvcc", "libcudart", "packages")  # a skip with such an id is a probe that hung or failed
+ALLOCATED = "allocation"  # among a machine's skips: it has just the GPUs that a scheduler gives the job
 GPU_COUNT_UNKNOWN = "gpu-count"  # among a machine's skips: it may have more cards than those listed
 
 
@@ -98,6 +99,10 @@ class Machine(NamedTuple):
     env: Mapping[str, str] = MappingProxyType({})
 
     skipped: tuple[Skip, ...] = ()
+
+    @property
+    def is_allocated(self) -> bool:
+        return any(skip.id == ALLOCATED for skip in self.skipped)
 
     def release_of(self, package: str) -> Release | None:
         return release(self.packages.get(package))

@@ -97,7 +97,8 @@ def _batch(facts: Facts) -> Iterator[Pair]:
 
     # Each factor is the config's own where it has one, so that one wrong number is one mismatch.
     ranks = _number(facts.machine.env, "WORLD_SIZE", job.gpus)
-    total, is_given = ranks, not job.is_assumed("gpus") or "WORLD_SIZE" in facts.machine.env
+    size = facts.machine.env.get("WORLD_SIZE")
+    total, is_given = ranks, size.isdecimal() if size else not job.is_assumed("gpus")
     for factor in (micro, steps):
         own = _number(job.deepspeed, factor.key, 0)
         total *= own or float(str(factor.value))

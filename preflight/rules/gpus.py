@@ -194,7 +194,7 @@ def gpu_count(facts: Facts) -> Iterator[Finding | Skip]:
     job, visible = facts.job, facts.setup.visible or ()
     if job.gpus > len(visible) and any(skip.id == GPU_COUNT_UNKNOWN for skip in facts.machine.skipped):
         yield TOO_FEW_GPUS.skip("the number of GPUs is unknown")
-    elif job.gpus > len(visible) and is_real_machine(facts):
+    elif job.gpus > len(visible) and (is_real_machine(facts) or facts.machine.is_allocated):
         yield _too_few(facts, len(visible))
     elif len(visible) > 1 and job.is_assumed("gpus") and job.gpus == 1 and job.trains:
         message = f"{len(visible)} GPUs are visible and the first was judged. A plain Trainer would use DataParallel."
@@ -211,6 +211,8 @@ def _too_few(facts: Facts, visible: int) -> Finding:
     fix = f"Run on {visible} ({change})."
     if VARIABLE in machine.env and len(machine.gpus or ()) > visible:
         fix = f"List more cards in {VARIABLE}, or run on {visible} ({change})."
+    elif machine.is_allocated:
+        fix = f"Ask Slurm for {job.gpus} on each node (--gpus-per-node={job.gpus}), or start {visible} processes."
     return TOO_FEW_GPUS.finding(
         "warning" if job.is_assumed("gpus") else "error", message, fix, fails_if=ASSUMED_SETTINGS
     )

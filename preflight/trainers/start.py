@@ -34,7 +34,8 @@ class Start(NamedTuple):
         """Return the key's value, or the default where it is absent or empty."""
         invocation = self.invocation
         value = value_in(invocation.values, key)
-        if {key, key.partition(".")[0]}.intersection(invocation.unread) or (value is None and invocation.is_open):
+        is_unknown = {key, key.partition(".")[0]}.intersection((*invocation.unread, *invocation.optional))
+        if is_unknown or (value is None and invocation.is_open):
             raise UnknownValueError(key)
         return default if value is None else value
 
@@ -60,7 +61,7 @@ class Start(NamedTuple):
         """Return the number of ranks over all machines."""
         if (size := self.machine.env.get("WORLD_SIZE", "")).isdecimal():
             return int(size)
-        if self.job.strategy and self.job.is_assumed("gpus") and not self.machine.gpus:
+        if size or (self.job.strategy and self.job.is_assumed("gpus") and not self.machine.gpus):
             raise UnknownValueError("gpus")
         return self.job.gpus if self.job.strategy not in (None, "dp") else 1
 

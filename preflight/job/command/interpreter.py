@@ -4,26 +4,42 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Mapping
 
 from preflight.base.errors import InputError
-from preflight.job.command.launch import PYTHON, Launch, program_name
-from preflight.job.command.shell import UNKNOWN
+from preflight.job.command.prefixes import PREFIXES
+from preflight.job.command.record import PYTHON, Launch, program_name
+from preflight.job.command.shell import CONDA_ENV, UNKNOWN, VIRTUAL_ENV
 from preflight.machine.system import find_program
 
+_ACTIVATED = "the environment that the script activates"
 _LAUNCHER_HEAD = 1024  # bytes, enough for the first two lines of an installed script
+
+
+def environment_chooser(launch: Launch) -> str | None:
+    """Return what gives the command an environment of its own, if anything does."""
+    if any(option.startswith("container_image") for option in launch.prefixes.get("srun", ())):
+        return "the container"
+    if launch.variables.get(VIRTUAL_ENV) == UNKNOWN:
+        return _ACTIVATED
+    managers = [name for name in launch.prefixes if name in PREFIXES and PREFIXES[name].chooses_environment]
+    return managers[-1] if managers else _ACTIVATED if {VIRTUAL_ENV, CONDA_ENV} & launch.variables.keys() else None
+
+
+def runner_of(launch: Launch) -> str:
+    """Return the name of what chooses the interpreter."""
+    return environment_chooser(launch) or program_name(launch.program.replace(UNKNOWN, "") or "python")
 
 
 def interpreter_of(launch: Launch) -> str | None:
     """Return the command's Python or its environment's folder, or None if its program is not installed."""
-    program = launch.program or "python"
-    if os.path.dirname(program) and UNKNOWN not in program:
-        return _python_of(launch.path(program))
-    if "uv run" in launch.prefixes:
-        return _uv_environment(launch)
-    if "conda run" in launch.prefixes:
-        return _conda_environment(launch.prefixes["conda run"])
-    folders = os.get_exec_path({**os.environ, **launch.variables})
+    program, chooser = launch.program or "python", environment_chooser(launch)
+    is_contained = chooser is not None and chooser.endswith(("container", " exec"))
+    if os.path.dirname(program) and UNKNOWN not in program and not is_contained:
+        return None if launch.may_get(program) else _python_of(launch.path(program))
+    if chooser:
+        folder = _environment(chooser, launch)
+        return folder if folder and os.path.isdir(folder) else None
+    folders = os.get_exec_path(launch.environment)
     paths = (os.path.join(folder or os.curdir, program) for folder in folders if UNKNOWN not in folder + program)
     found = next(filter(None, map(find_program, paths)), None)
     return found and _python_of(found)
@@ -46,24 +62,38 @@ def _python_of(program: str) -> str | None:
     return next(filter(None, map(find_program, pythons)), None)
 
 
-def _uv_environment(launch: Launch) -> str | None:
-    options, variables = launch.prefixes["uv run"], {**os.environ, **launch.variables}
-    if "active" in options and variables.get("VIRTUAL_ENV"):
-        return variables["VIRTUAL_ENV"]
-    folder = os.path.abspath(launch.path(options.get("project", "")))
-    while True:
-        environment = os.path.join(folder, variables.get("UV_PROJECT_ENVIRONMENT") or ".venv")
-        if os.path.isdir(environment):
-            return environment
+def _environment(chooser: str, launch: Launch) -> str | None:
+    options, variables = launch.prefixes.get(chooser, {}), launch.environment
+    if chooser == _ACTIVATED:
+        return launch.variables.get(VIRTUAL_ENV) or _conda_environment(launch.variables.get(CONDA_ENV, ""), launch)
+    if chooser.endswith(("conda run", "mamba run")):
+        named = next(filter(None, map(options.get, ("n", "name", "p", "prefix"))), None)
+        return _conda_environment(named, launch) if named else variables.get("CONDA_PREFIX")
+    if chooser == "pixi run":
+        name = options.get("e") or options.get("environment") or "default"
+        return _in_project(launch.path(""), os.path.join(".pixi", "envs", name))
+    if not chooser.endswith(" run"):
+        return None
+    if variables.get(VIRTUAL_ENV) and (chooser != "uv run" or "active" in options):
+        return variables[VIRTUAL_ENV]
+    own = variables.get("UV_PROJECT_ENVIRONMENT") if chooser == "uv run" else None
+    return _in_project(launch.path(options.get("project", "")), own or ".venv")
+
+
+def _in_project(start: str, name: str) -> str | None:
+    """Return the folder of this name in the project that holds `start`."""
+    folder = os.path.abspath(start.replace(UNKNOWN, os.curdir))
+    while not os.path.isdir(os.path.join(folder, name)):
         if os.path.isfile(os.path.join(folder, "pyproject.toml")) or folder == os.path.dirname(folder):
             return None
         folder = os.path.dirname(folder)
+    return os.path.join(folder, name)
 
 
-def _conda_environment(options: Mapping[str, str]) -> str | None:
-    prefix, name = options.get("p") or options.get("prefix"), options.get("n") or options.get("name")
-    if not name:
-        return prefix or os.environ.get("CONDA_PREFIX")
-    root = os.path.dirname(os.path.dirname(os.environ.get("CONDA_EXE", "")))
+def _conda_environment(name: str, launch: Launch) -> str | None:
+    if os.path.dirname(name):
+        return launch.path(name)
+    variables = launch.environment
+    root = os.path.dirname(os.path.dirname(variables.get("CONDA_EXE", ""))) or variables.get("MAMBA_ROOT_PREFIX", "")
     places = [root] if name == "base" else [os.path.join(start, "envs", name) for start in (root, "~/.conda")]
     return next(filter(os.path.isdir, map(os.path.expanduser, places)), None)

@@ -3,30 +3,27 @@
 from __future__ import annotations
 
 import os
-from typing import Iterator, Mapping, NamedTuple
+from typing import Mapping, NamedTuple
 
 from preflight.base.findings import Skip
-from preflight.base.gaps import Gap, unread
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
-from preflight.job.command.launch import Launch
+from preflight.job.command.earlier_files import with_written_files
 from preflight.job.command.named_files import with_missing_files
-from preflight.job.command.options import read_arguments
-from preflight.job.command.processes import COUNT_OPTIONS, read_launcher
+from preflight.job.command.processes import UNKNOWN_SIZE, read_launcher
+from preflight.job.command.record import Launch
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.train_args import without_secrets
-from preflight.job.command.trainer_job import is_open, read_trainer_job
+from preflight.job.command.trainer_job import read_trainer_job
+from preflight.job.command.unknown_words import unknown_count, unknown_word_gaps
 from preflight.job.configs import under_launcher
-from preflight.job.formats.keys import unknown_keys
 from preflight.job.invocation import Invocation
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Origin
-from preflight.job.script.parsers import UNKNOWN
 from preflight.machine.record import Machine
 from preflight.machine.visible import VARIABLE, visible_gpus
 from preflight.model.sources import catalogue
 from preflight.model.sources.names import is_hub_id
-from preflight.trainers import trainer_named
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 
@@ -36,18 +33,40 @@ class CommandJob(NamedTuple):
     machine: Machine
     variables: Mapping[str, str]  # the whole environment that it starts in
     own_quantization: int | None = None  # the bits to which the model's own code packs it
+    may_lack_model: bool = False  # its folder is on another machine, or an earlier command may create it
 
 
-def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool) -> CommandJob:
+def read_command(
+    launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool, is_described: bool = False
+) -> CommandJob:
     """Return the job that a command would start, and the machine as that job would see it.
 
     `configs` are those given to preflight itself, which the command overrides.
 
-    A job that `is_elsewhere` may name folders that aren't on this machine.
+    A job that `is_elsewhere` may name folders that aren't on this machine. A machine that `is_described` in a
+    file may be the node of a batch job.
     """
+    if launch.allocation:
+        from preflight.job.command.node import on_its_node
+
+        machine, gaps = on_its_node(machine, launch.allocation, is_described=is_described)
+        configs = configs.with_notes(*gaps)
+    with with_written_files(launch) as ready:
+        found = _read(ready, configs, machine, is_elsewhere=is_elsewhere)
+    request = _without_absent_data(found.request).with_notes(*launch.gaps)
+    request = _with_published_model(request) if is_elsewhere else request
+    model = request.layer["model"].value if "model" in request.layer else ""
+    is_folder = not is_hub_id(model)
+    may_lack_model = launch.earlier.names(launch.path(model)) or (is_folder and (is_elsewhere or launch.may_get(model)))
+    return found._replace(request=request, may_lack_model=may_lack_model)
+
+
+def _read(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool) -> CommandJob:
     variables = {name: value for name, value in launch.variables.items() if UNKNOWN_TEXT not in value}
     machine = _with_variables(machine, {**dict.fromkeys(launch.unset), **launch.variables})
     launcher, its_variables = read_launcher(launch, len(visible_gpus(machine) or ()))
+    if unknown_count(launch, launcher):
+        its_variables = {**its_variables, "WORLD_SIZE": UNKNOWN_SIZE}
     machine = _with_variables(machine, {**_set_by_accelerate(launch, launcher, machine), **its_variables})
 
     own_quantization = None
@@ -64,13 +83,17 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
     for name in ("model", "data", "output_dir"):
         if name in request.layer and launch.folder:
             request.layer[name] = _in_its_folder(name, request.layer[name], launch)
-    request = _without_absent_data(with_missing_files(request, launch, is_elsewhere=is_elsewhere))
-    if "srun" in launch.prefixes:
+    request = with_missing_files(request, launch, is_elsewhere=is_elsewhere)
+    if "srun" in launch.prefixes and not launch.allocation:
         request = request.with_notes(Skip("command", "srun may start the job on other machines than the one judged"))
-    request = request.with_notes(*_unknown_words(launch)).with_deepspeed_from(configs)
-    request = _with_published_model(request) if is_elsewhere else request
+    request = request.with_notes(*unknown_word_gaps(launch, request, launcher)).with_deepspeed_from(configs)
     request = request._replace(train_args=without_secrets(request.train_args))
-    return CommandJob(request, machine, {**os.environ, **variables}, own_quantization)
+    return CommandJob(
+        request,
+        machine,
+        {name: value for name, value in launch.environment.items() if UNKNOWN_TEXT not in value},
+        own_quantization,
+    )
 
 
 def _with_variables(machine: Machine, changes: Mapping[str, str | None]) -> Machine:
@@ -104,22 +127,8 @@ def _ranks(launch: Launch, launcher: Request, machine: Machine) -> dict[str, str
         return {} if "srun" in launch.prefixes else {name: machine.env.get(name) for name in _RANK_VARIABLES}
     count = launcher.layer["gpus"].value if "gpus" in launcher.layer else len(visible_gpus(machine) or ())
     size = {"WORLD_SIZE": machine.env.get("WORLD_SIZE", str(count))} if count else {}
+    size = {} if UNKNOWN_SIZE in size.values() else size
     return {"RANK": "0", "LOCAL_RANK": "0", **size}
-
-
-def _unknown_words(launch: Launch) -> Iterator[Gap]:
-    """Yield a gap where the shell works out a word that may change the job. A script's reader follows its own."""
-    arguments = read_arguments(launch.words)
-    table = trainer_named(launch.trainer).keys if launch.trainer else ()
-    decisive = {row.name for row in table if row.read and row.setting not in ("output_dir", "model")}
-    names = [name for name, value in arguments.values.items() if value is UNKNOWN and table]
-    unknown = [f"--{name}" for name in names if name in decisive or unknown_keys(table, [name])]
-    unknown += [
-        f"--{name}" for name, value in launch.options.items() if name in COUNT_OPTIONS and UNKNOWN_TEXT in value
-    ]
-    if unknown or is_open(arguments):
-        reason = f"only the shell knows {', '.join(unknown[:4]) if unknown else 'some of the arguments'} in the command"
-        yield unread("command", reason, "Export its variables first, or write their values in the command.")
 
 
 def _with_processes(request: Request, launcher: Request, launch: Launch, configs: Request) -> Request:

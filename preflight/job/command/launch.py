@@ -1,243 +1,186 @@
-"""Taking a command apart: its prefixes, its launcher, the program that trains, and that program's arguments."""
+"""Finding the job in a command: behind its prefixes, and inside the shell scripts and batch jobs that it starts."""
 
 from __future__ import annotations
 
 import os
 import re
-from types import MappingProxyType
-from typing import Mapping, NamedTuple, Sequence
+from contextlib import suppress
+from typing import Sequence
 
 from preflight.base.errors import InputError
-from preflight.base.files import read_small_file
-from preflight.job.command.options import leading_options
-from preflight.job.command.shell import ASSIGNMENT, LENGTH_LIMIT, UNKNOWN, commands_in
-from preflight.trainers import all_trainers
+from preflight.base.files import as_text, read_small_file
+from preflight.job.command.choice import Candidate, the_job_among
+from preflight.job.command.earlier_files import files_before
+from preflight.job.command.prefixes import PREFIXES, after_prefix
+from preflight.job.command.programs import from_program, from_target, is_known_program, supported, with_subcommand
+from preflight.job.command.record import Launch, NotTrainingError, program_name
+from preflight.job.command.shell import MOST_NESTED, UNKNOWN
+from preflight.job.command.shell.dialects import DIALECT_BY_SUFFIX, Dialect, as_bash, pasted_text, pasted_words
+from preflight.job.command.shell.flow import Steps
+from preflight.job.command.shell.follow import Command, commands_in, refuse_if_too_long
+from preflight.job.command.slurm import allocated, directives_in, in_step, slurm_options
 
-PYTHON = re.compile(r"python(?:3(?:\.\d+)?)?|py")
+__all__ = ["Launch", "parse_command"]
 
-
-# Programs that start the rest of the line, with their options that take a value.
-_PREFIXES = {
-    "env": ("u", "unset", "C", "chdir"),
-    "nohup": (),
-    "exec": (),
-    "time": ("f", "o"),
-    "nice": ("n",),
-    "setsid": (),
-    "stdbuf": ("i", "o", "e"),
-    "srun": (
-        *(
-            "A",
-            "C",
-            "G",
-            "J",
-            "N",
-            "c",
-            "e",
-            "n",
-            "o",
-            "p",
-            "q",
-            "t",
-            "w",
-            "x",
-            "account",
-            "constraint",
-            "cpus_per_task",
-        ),
-        *("error", "gpus", "gpus_per_node", "gpus_per_task", "gres", "job_name", "jobid", "mem", "mpi", "nodelist"),
-        *("nodes", "ntasks", "ntasks_per_node", "output", "partition", "qos", "time"),
-    ),
-    "uv run": ("p", "python", "project", "directory", "with", "extra", "group", "env_file", "package", "index"),
-    "conda run": ("n", "name", "p", "prefix", "cwd"),
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_SHELLS: dict[str, Dialect] = {
+    **dict.fromkeys(("bash", "sh", "zsh", "dash", "ksh", "source", "."), "bash"),
+    **dict.fromkeys(("powershell", "pwsh"), "powershell"),
+    "cmd": "cmd",
 }
-# Each launcher's options that take no value.
-_LAUNCHERS = {
-    "torchrun": ("m", "module", "standalone", "no_python", "run_path", "use_env", "virtual_local_rank"),
-    "deepspeed": (
-        *("module", "no_python", "no_local_rank", "no_ssh", "no_ssh_check", "force_multi", "save_pid"),
-        *("bind_cores_to_rank", "q", "quiet"),
-    ),
-    "accelerate launch": (
-        *("m", "module", "q", "quiet", "cpu", "multi_gpu", "tpu", "use_deepspeed", "use_fsdp", "use_megatron_lm"),
-        *("same_network", "no_python", "debug", "enable_cpu_affinity", "downcast_bf16", "use_parallelism_config"),
-        *("dynamo_use_fullgraph", "dynamo_use_dynamic", "dynamo_use_regional_compilation"),
-    ),
-}
-_OTHER_SPELLINGS = {
-    "torch.distributed.run": "torchrun",
-    "torch.distributed.launch": "torchrun",
-    "deepspeed.launcher.runner": "deepspeed",
-    "ds": "deepspeed",
-    "accelerate.commands.launch": "accelerate launch",
-    "accelerate-launch": "accelerate launch",
-}
-_SHELLS = ("bash", "sh", "zsh")
-_MOST_NESTED = 16
-
-
-class Launch(NamedTuple):
-    variables: Mapping[str, str] = MappingProxyType({})  # that the command sets
-    unset: tuple[str, ...] = ()
-    folder: str = ""  # where it starts; empty for here
-    prefixes: Mapping[str, Mapping[str, str]] = MappingProxyType({})  # each with its options
-    program: str = ""  # as typed; it belongs to the interpreter that will run the job
-    launcher: str = ""
-    options: Mapping[str, str] = MappingProxyType({})  # the launcher's
-    command: str = ""  # a trainer's own, such as "trl sft"; or else there is a script
-    script: str = ""
-    is_module: bool = False
-    words: tuple[str, ...] = ()  # the trainer's or the script's arguments
-
-    @property
-    def trainer(self) -> str:
-        """Return the name of the trainer whose own command this is, or ""."""
-        return _trainer_by_command()[self.command] if self.command else ""
-
-    @property
-    def runner(self) -> str:
-        """Return the name of the program that chooses the interpreter."""
-        manager = next((name for name in ("uv run", "conda run") if name in self.prefixes), None)
-        return manager or program_name(self.program.replace(UNKNOWN, "") or "python")
-
-    def path(self, typed: str) -> str:
-        path = os.path.expanduser(typed)
-        return os.path.normpath(os.path.join(self.folder, path)) if self.folder else path
-
-
-class NotTrainingError(InputError):
-    """The error raised when a command starts a program that doesn't train."""
-
-
-def _trainer_by_command() -> dict[str, str]:
-    return {command: name for name, spec in all_trainers() for command in spec.commands}
-
-
-def _other_spellings() -> dict[str, str]:
-    return {
-        **_OTHER_SPELLINGS,
-        **{word: usual for _, spec in all_trainers() for word, usual in spec.other_spellings.items()},
-    }
-
-
-def _supported() -> str:
-    *others, last = ("python", *_LAUNCHERS, *_trainer_by_command())
-    return f"{', '.join(others)} or {last}"
+# A shell's options: the one before a text to run, and those that take a value.
+_TEXT_OPTION = re.compile(r"-[a-z]*c[a-z]{0,3}|(?i:-command|/[ck])")
+_OPTION_WITH_VALUE = re.compile(r"[-+][a-z]*[oO]|--rcfile|(?i:-e(?:xecution)?p(?:olicy)?)")
+_FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?#!.*?(python|sh\b)")
+_WRITE_IT_OUT = "Write the training command out, and check that."
 
 
 def parse_command(command: str | Sequence[str]) -> Launch:
     words = [command] if isinstance(command, str) else [str(word) for word in command]
-    if sum(map(len, words)) > LENGTH_LIMIT:
-        raise InputError(f"the training command is longer than the limit of {LENGTH_LIMIT // 1024} KiB")
+    refuse_if_too_long(sum(map(len, words)))
     if len(words) == 1 and not os.path.isfile(words[0]):
-        return _from_text(words[0], (), Launch(), 0)
-    return _from_words(words, Launch(), 0)
+        return _Search().in_text(as_bash(*pasted_text(words[0])), (), Launch(), 0)
+    return _Search().in_words(pasted_words(words), Launch(), 0)
 
 
-def _from_text(text: str, arguments: Sequence[str], launch: Launch, depth: int) -> Launch:
-    launches, refusals = [], []
-    for words, variables, folder in commands_in(text, {**os.environ, **launch.variables}, tuple(arguments)):
-        start = launch._replace(variables={**launch.variables, **variables}, folder=os.path.join(launch.folder, folder))
+class _Search:
+    def __init__(self) -> None:
+        self.steps = Steps()
+
+    def in_words(self, words: list[str], launch: Launch, depth: int, standard_input: str | None = None) -> Launch:
+        if depth > MOST_NESTED:
+            raise InputError(f"the training command is nested more than {MOST_NESTED} deep")
+        assigned = [*map(_ASSIGNMENT.fullmatch, words), None]
+        count = assigned.index(None)
+        launch = launch.with_variables({match[1]: match[2] for match in assigned[:count] if match})
+        words = words[count:]
+        if not words:
+            raise NotTrainingError(f"the training command names no program: give {supported()}")
+        name, rest = with_subcommand(program_name(words[0]), words[1:])
+        suffix = os.path.splitext(name)[1] or (
+            "" if is_known_program(name) else _suffix_by_first_line(words[0], launch)
+        )
+        if name in PREFIXES:
+            launch, rest = after_prefix(name, rest, launch)
+            if name == "uv run" and not {"m", "module"}.isdisjoint(launch.prefixes[name]):
+                return from_target(rest, launch, is_module=True)
+            return self.in_words(rest, launch, depth + 1, standard_input)
+        if name in ("srun", "salloc"):
+            options, rest = slurm_options(name, rest)
+            launch = in_step(launch, options) if name == "srun" else allocated(launch, options)
+            return self.in_words(rest, launch, depth + 1, standard_input)
+        if name == "sbatch" or (suffix in (".slurm", ".sbatch") and not depth):
+            return self._in_batch_job(rest if name == "sbatch" else words, launch, depth, standard_input)
+        if name in _SHELLS:
+            return self._in_shell(_SHELLS[name], rest, launch, depth, standard_input)
+        if suffix in DIALECT_BY_SUFFIX:
+            return self._in_file(DIALECT_BY_SUFFIX[suffix], words, launch, depth)
+        if suffix == ".py":
+            return from_target(words, launch, is_module=False)
+        if UNKNOWN in name and rest:
+            launch = launch.with_gap("only the shell knows which program starts the job", _WRITE_IT_OUT)
+            return self.in_words(["python"] * (rest[0] in ("-m", "-u")) + rest, launch, depth + 1)
+        return from_program(name, rest, launch._replace(program=launch.program or words[0]))
+
+    def _in_shell(self, dialect: Dialect, words: list[str], launch: Launch, depth: int, text: str | None) -> Launch:
+        while words and (words[0].startswith(("-", "+")) or (dialect == "cmd" and re.fullmatch(r"/\w", words[0]))):
+            option, words = words[0], words[1:]
+            if _TEXT_OPTION.fullmatch(option) and words and dialect == "bash":
+                return self.in_text(words[0], words[2:], launch, depth)
+            if _TEXT_OPTION.fullmatch(option) and words:
+                return self.in_text(as_bash(" ".join(words), dialect), (), launch, depth)
+            words = words[1:] if _OPTION_WITH_VALUE.fullmatch(option) else words
+        if words:
+            return self._in_file(dialect, words, launch, depth)
+        if text is None:
+            raise NotTrainingError("the training command starts a shell, and gives it nothing to read")
+        return self.in_text(as_bash(text, dialect), (), launch, depth)
+
+    def _in_batch_job(self, words: list[str], launch: Launch, depth: int, standard_input: str | None) -> Launch:
+        options, words = slurm_options("sbatch", words)
+        text = _text_of(words[0], launch, depth) if words else options.get("wrap", standard_input)
+        if text is None:
+            raise NotTrainingError("sbatch is given no script")
+        launch = allocated(launch, {**directives_in(text), **options})
+        # Slurm runs a copy of the script, in a folder of its own.
+        script = os.path.join(UNKNOWN, os.path.basename(words[0])) if words else ""
+        return self.in_text(text, words[1:], launch, depth, script)
+
+    def _in_file(self, dialect: Dialect, words: list[str], launch: Launch, depth: int) -> Launch:
+        text = _text_of(words[0], launch, depth)
+        refuse_if_too_long(len(text))
+        return self.in_text(as_bash(text, dialect), words[1:], launch, depth, words[0].replace("\\", "/"))
+
+    def in_text(self, text: str, arguments: Sequence[str], launch: Launch, depth: int, script: str = "") -> Launch:
+        def job(*, lacks_input: bool) -> Launch:
+            commands = commands_in(
+                text,
+                launch.environment,
+                arguments,
+                folder=launch.folder,
+                script=script,
+                lacks_input=lacks_input,
+                steps=self.steps,
+            )
+            return self._among(commands, launch, depth)
+
         try:
-            launches.append(_from_words(list(words), start, depth + 1))
-        except NotTrainingError as refusal:
-            refusals.append(refusal)
-    if not launches:
-        raise refusals[0] if len(refusals) == 1 else NotTrainingError(f"found no training command: give {_supported()}")
-    launched = [found for found in launches if found.launcher or found.trainer] or launches
-    if any(found != launched[0] for found in launched):
-        raise InputError(f"found {len(launched)} commands that may train; give only the one to check")
-    return launched[0]
+            return job(lacks_input=False)
+        except NotTrainingError:
+            if "$" not in text:
+                raise
+        reason = "the script doesn't reach its training command without an argument or a variable that isn't given"
+        return job(lacks_input=True).with_gap(reason, "Give what its usage asks for.")
+
+    def _among(self, commands: Sequence[Command], launch: Launch, depth: int) -> Launch:
+        candidates, refusals = [], []
+        for number, command in enumerate(commands):
+            start = launch.with_variables(command.variables).in_folder(command.folder)
+            start = start._replace(earlier=files_before(command, commands, start.earlier))
+            self.steps.count(number // 20)
+            for doubt in command.doubts:
+                start = start.with_gap(doubt, _WRITE_IT_OUT)
+            try:
+                found = self.in_words(list(command.words), start, depth + 1, command.standard_input)
+            except NotTrainingError as refusal:
+                refusals.append(refusal)
+                continue
+            candidates.append(
+                Candidate(_with_stray_options(found, commands[number + 1 :]), 1 << number, command.may_follow)
+            )
+        if candidates:
+            return the_job_among(candidates)
+        raise refusals[0] if len(refusals) == 1 else NotTrainingError(f"found no training command: give {supported()}")
 
 
-def _from_words(words: list[str], launch: Launch, depth: int) -> Launch:
-    if depth > _MOST_NESTED:
-        raise InputError(f"the training command is nested more than {_MOST_NESTED} deep")
-    variables = dict(launch.variables)
-    for position, word in enumerate([*words, ""]):
-        match = ASSIGNMENT.fullmatch(word)
-        if match is None:
-            words = words[position:]
-            break
-        variables[match[1]] = match[2]
-    if not words:
-        raise NotTrainingError(f"the training command names no program: give {_supported()}")
-    launch = launch._replace(variables=variables)
-    name, rest = _program(program_name(words[0]), words[1:])
-    if name in _PREFIXES:
-        return _after_prefix(name, rest, launch, depth)
-    if name in _SHELLS or name.endswith((".sh", ".slurm", ".sbatch")):
-        return _from_shell(rest if name in _SHELLS else words, launch, depth)
-    if name.endswith(".py"):
-        return launch._replace(script=words[0], words=tuple(rest))
-    launch = launch._replace(program=launch.program or words[0])
-    if PYTHON.fullmatch(name):
-        options, rest = leading_options([_split_off_module(word) for word in rest[:1]] + rest[1:], ("W", "X", "c"))
-        if "c" not in options:
-            return _target(rest, launch, "m" in options)
-    return _by_name(name, rest, launch)
+def _with_stray_options(launch: Launch, later: Sequence[Command]) -> Launch:
+    """Return the launch with a gap if the next line starts with an option, which the job then doesn't get."""
+    stray = (
+        re.match(r"--[\w.-]{1,60}|\+{0,2}\w+\.[\w.]{1,90}(?==)", later[0].words[0])
+        if later and later[0].words
+        else None
+    )
+    if stray is None:
+        return launch
+    reason = f"the command ends before {stray[0]}, so the job doesn't get that or what follows"
+    return launch.with_gap(reason, "End the line before it with a backslash, with no comment or empty line between.")
 
 
-def program_name(path: str) -> str:
-    return re.sub(r"\.exe$", "", re.split(r"[/\\]", path)[-1].lower())
+def _text_of(typed: str, launch: Launch, depth: int) -> str:
+    path = launch.path(typed.replace(UNKNOWN, os.curdir))
+    written = launch.earlier.written.get(os.path.abspath(path))
+    if written is not None:
+        return written
+    if (depth or UNKNOWN in typed) and not os.path.isfile(path):
+        raise NotTrainingError(f"can't find {typed.replace(UNKNOWN, '')}")
+    return as_text(read_small_file(path))
 
 
-def _split_off_module(word: str) -> str:
-    return "-m" if re.fullmatch(r"-[uBO]+m", word) else word
-
-
-def _program(name: str, rest: list[str]) -> tuple[str, list[str]]:
-    """Return the program's name, with its subcommand if it takes one, and the remaining words."""
-    name = _other_spellings().get(name, name)
-    has_subcommands = any(known.startswith(f"{name} ") for known in (*_PREFIXES, *_LAUNCHERS, *_trainer_by_command()))
-    return (f"{name} {rest[0]}", rest[1:]) if has_subcommands and rest else (name, rest)
-
-
-def _after_prefix(name: str, words: list[str], launch: Launch, depth: int) -> Launch:
-    options, rest = leading_options(words, _PREFIXES[name])
-    launch = launch._replace(prefixes={**launch.prefixes, name: options})
-    moves = ("C", "chdir") if name == "env" else ("directory", "cwd")
-    launch = launch._replace(folder=os.path.join(launch.folder, *(options[key] for key in moves if key in options)))
-    if name == "env":
-        launch = launch._replace(unset=(*launch.unset, *(options[key] for key in ("u", "unset") if key in options)))
-    if name == "uv run" and ("m" in options or "module" in options):
-        return _target(rest, launch, is_module=True)
-    return _from_words(rest, launch, depth + 1)
-
-
-def _from_shell(words: list[str], launch: Launch, depth: int) -> Launch:
-    options, rest = leading_options(words)
-    if not rest or UNKNOWN in rest[0]:
-        raise NotTrainingError("the training command starts a shell, and gives it nothing to read")
-    if any(re.fullmatch(r"[a-z]{0,3}c", option) for option in options):
-        return _from_text(rest[0], rest[2:], launch, depth)
-    if depth and not os.path.isfile(launch.path(rest[0])):
-        raise NotTrainingError(f"can't find {rest[0]}")
-    text = read_small_file(launch.path(rest[0])).decode("utf-8-sig", "replace")
-    return _from_text(text, rest[1:], launch, depth)
-
-
-def _by_name(name: str, rest: list[str], launch: Launch) -> Launch:
-    if name in _trainer_by_command():
-        return launch._replace(command=name, words=tuple(rest))
-    if name not in _LAUNCHERS or launch.launcher:
-        advice = f"give {_supported()}" if rest or " " in name else "for a model, use --model"
-        raise NotTrainingError(f"can't read a command that starts with {name!r:.60}: {advice}")
-    options, rest = leading_options(rest, switches=_LAUNCHERS[name])
-    launch = launch._replace(launcher=name, options=options)
-    is_module = "m" in options or "module" in options
-    if (
-        rest
-        and ("no_python" in options or _program(os.path.basename(rest[0]), rest[1:])[0] in _trainer_by_command())
-        and not is_module
-    ):
-        return _from_words(rest, launch, _MOST_NESTED - 1)
-    return _target(rest, launch, is_module)
-
-
-def _target(words: list[str], launch: Launch, is_module: bool) -> Launch:
-    if not words or (is_module and words[0] in ("pip", "venv")):
-        raise NotTrainingError("the training command names no script")
-    if is_module and (words[0] in _other_spellings() or words[0] in _LAUNCHERS):
-        return _by_name(*_program(words[0], words[1:]), launch)
-    return launch._replace(script=words[0], is_module=is_module, words=tuple(words[1:]))
+def _suffix_by_first_line(typed: str, launch: Launch) -> str:
+    """Return the usual suffix of a script that has none, such as `./train`."""
+    with suppress(OSError, ValueError):
+        if "/" in typed and os.path.isfile(launch.path(typed)):
+            with open(launch.path(typed), "rb") as file:
+                match = _FIRST_LINE.match(file.readline(200))
+            return "" if match is None else ".py" if match[1] == b"python" else ".sh"
+    return ""

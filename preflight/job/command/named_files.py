@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 
 from preflight.base.findings import Skip
-from preflight.job.command.launch import Launch
+from preflight.job.command.record import Launch
 from preflight.job.invocation import NamedFile, Refusal
 from preflight.job.layer import Request
 
@@ -17,7 +17,7 @@ def with_missing_files(request: Request, launch: Launch, *, is_elsewhere: bool) 
     """Return the request with a refusal for each file that is certainly missing, and a skip for the others.
 
     A job for another machine is judged by this disk only where this is evidently its folder: its data is here, or a
-    file of nearly that name.
+    file of nearly that name. A file that an earlier command may create is never missing.
     """
     data = request.layer["data"].value if "data" in request.layer else ()
     is_its_folder = any(not os.path.isabs(path) and os.path.exists(launch.path(path)) for path in data)
@@ -27,7 +27,8 @@ def with_missing_files(request: Request, launch: Launch, *, is_elsewhere: bool) 
         if os.path.exists(path):
             continue
         nearest = _nearest(path)
-        if not is_elsewhere or nearest or (is_its_folder and not os.path.isabs(named.path)):
+        is_missing = not is_elsewhere or nearest or (is_its_folder and not os.path.isabs(named.path))
+        if is_missing and not launch.earlier.may_create(path):
             refusals.append(_refusal(named, nearest))
         else:
             skips.append(Skip("command", f"{named.path[:200]!r} ({named.place}) is not on this disk"))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any, Collection, Mapping, NamedTuple, Sequence
+from typing import Any, Collection, Iterator, Mapping, NamedTuple, Sequence
 
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.script.parsers import UNKNOWN
 
 _OPTION = re.compile(r"--?[A-Za-z_][\w.-]*(?:=|$)")
+_OVERRIDE = re.compile(r"(?:\+{0,2}|~)[A-Za-z_][\w.@/]*=")  # hydra's may add or delete a key
 _NUMBER = re.compile(r"[-+]?(?:\d{1,18}\.?\d{0,18}|\.\d{1,18})(?:[eE][-+]?\d{1,2})?", re.ASCII)
 _WORDS = {"true": True, "false": False, "null": None}
 
@@ -24,11 +25,15 @@ class Arguments(NamedTuple):
 
 
 def leading_options(
-    words: Sequence[str], takes_value: Collection[str] = (), switches: Collection[str] | None = None
+    words: Sequence[str],
+    takes_value: Collection[str] = (),
+    switches: Collection[str] | None = None,
+    *,
+    joined: bool = False,
 ) -> tuple[dict[str, str], list[str]]:
     """Return a launcher's own options, and the words after them.
 
-    Pass either the options that take a value, or those that don't.
+    Pass either the options that take a value, or those that don't. With `joined`, `-N2` is `-N 2`.
     """
     options: dict[str, str] = {}
     position = 0
@@ -39,11 +44,13 @@ def leading_options(
         position += 1
         if word == "--":
             break
-        name, equals, value = word.partition("=")
+        is_joined = joined and re.match(r"-\w[^=]", word)
+        name, equals, value = (word[:2], "=", word[2:]) if is_joined else word.partition("=")
         name = _name(name)
         wants_value = name in takes_value if switches is None else name not in (*switches, UNKNOWN_TEXT)
         following = words[position] if position < len(words) else "-"
-        if wants_value and not equals and not _OPTION.match(following) and not following.endswith((".py", "-")):
+        is_value = not _OPTION.match(following) and (" " in following or not following.endswith((".py", "-")))
+        if wants_value and not equals and is_value:
             value, position = following, position + 1
         options[name] = value
     return options, list(words[position:])
@@ -51,22 +58,39 @@ def leading_options(
 
 def read_arguments(words: Sequence[str]) -> Arguments:
     """Parse `--name value`, `--name=value` and `name=value`. A later one replaces an earlier one."""
-    texts: dict[str, list[str]] = {}
+    texts: dict[str, tuple[str, ...]] = {}
     positional: list[str] = []
-    current = positional
-    for word in words:
-        is_override = re.match(r"[A-Za-z_][\w.]*=", word) and (current is positional or current)
-        if _OPTION.match(word) or is_override:
-            name, equals, value = word.partition("=")
-            texts[_name(name)] = [value] if equals else []
-            current = positional if equals else texts[_name(name)]
+    for name, group in named_groups(words):
+        _, equals, value = group[0].partition("=")
+        if name.isdecimal():
+            positional += group
         else:
-            current.append(word)
-    return Arguments({name: tuple(values) for name, values in texts.items()}, tuple(positional))
+            texts[name] = (value,) if equals else group[1:]
+    return Arguments(texts, tuple(positional))
+
+
+def named_groups(words: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield each option's name, with its own word and its values. Any other word is named by its number among those."""
+    group: list[str] = []  # an option that may get more values
+    unnamed = 0
+    for word in words:
+        is_named = _OPTION.match(word) or (_OVERRIDE.match(word) and len(group) != 1)
+        if group and is_named:
+            yield _name(group[0]), tuple(group)
+            group = []
+        if is_named and "=" in word:
+            yield _name(word.partition("=")[0]), (word,)
+        elif is_named or group:
+            group.append(word)
+        else:
+            yield str(unnamed), (word,)
+            unnamed += 1
+    if group:
+        yield _name(group[0]), tuple(group)
 
 
 def _name(option: str) -> str:
-    return option.lstrip("-").replace("-", "_")
+    return option.lstrip("-+").replace("-", "_")
 
 
 def _value(texts: tuple[str, ...]) -> Any:

@@ -6,9 +6,10 @@ import os
 from typing import Any, Mapping, NamedTuple
 
 from preflight.base.gaps import not_modelled
-from preflight.job.command.launch import Launch
+from preflight.job.command.earlier_files import not_written_yet
 from preflight.job.command.launcher_options import launcher_gaps
 from preflight.job.command.options import read_arguments
+from preflight.job.command.record import Launch
 from preflight.job.command.shell import UNKNOWN
 from preflight.job.configs import read_launcher_config
 from preflight.job.formats.accelerate import DEEPSPEED_FILE
@@ -20,7 +21,7 @@ from preflight.job.settings import SETTING_BY_KEY
 from preflight.machine.visible import VARIABLE
 from preflight.trainers import trainer_named
 
-COUNT_OPTIONS = ("nproc_per_node", "nproc", "num_gpus", "num_accelerators", "include", "num_processes", "config_file")
+UNKNOWN_SIZE = "unknown"  # as the WORLD_SIZE of a job whose processes can't be counted
 _KINDS = {"multi_gpu": "multi_gpu", "use_deepspeed": "deepspeed", "use_fsdp": "fsdp", "use_megatron_lm": "megatron_lm"}
 _ACCELERATE_KEYS = ("num_processes", "num_machines", "mixed_precision")
 _DEEPSPEED_KEYS = ("zero_stage", "offload_optimizer_device", "offload_param_device", "deepspeed_config_file")
@@ -38,7 +39,7 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
         request, variables = own(launch.options) if own else _accelerate(launch, launch.options, cards)
         return Processes(request.with_notes(*launcher_gaps(launch.launcher, launch.options)), variables)
     if not launch.trainer:
-        return Processes(Request({}), {})
+        return Processes(_tasks(launch), {})
     trainer = trainer_named(launch.trainer)
     if trainer.launcher == "torchrun":
         counts = {name.lower(): value for name, value in launch.variables.items()}
@@ -54,6 +55,16 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
     return _accelerate(launch, options, cards)
 
 
+def _tasks(launch: Launch) -> Request:
+    """Return the settings for a script that `srun` starts once for each GPU."""
+    allocation = launch.allocation
+    if "srun" not in launch.prefixes or allocation is None or (allocation.tasks, allocation.nodes) == (1, 1):
+        return Request({})
+    gap = not_modelled("how the processes that srun starts share the work")
+    is_one_each = allocation.tasks is not None and allocation.tasks == allocation.gpus
+    return (_spread("srun", "ntasks-per-node", str(allocation.tasks)) if is_one_each else Request({})).with_notes(gap)
+
+
 def _spread(launcher: str, key: str, count: str) -> Request:
     """Return the settings for a launcher that starts `count` processes.
 
@@ -67,16 +78,19 @@ def _spread(launcher: str, key: str, count: str) -> Request:
 
 def _with_nodes(request: Request, nodes: str, variables: Mapping[str, str | None]) -> Processes:
     least = nodes.partition(":")[0]
+    if UNKNOWN in least:
+        gap = not_modelled("the other machines' share of the model", "their number is unknown", only_saves=True)
+        return Processes(request.with_notes(gap), {**variables, "WORLD_SIZE": UNKNOWN_SIZE})
     if not (least.isdecimal() and len(least) < 6 and int(least) > 1):
         return Processes(request, variables)
-    if "gpus" in request.layer:
-        variables = {**variables, "WORLD_SIZE": str(int(least) * request.layer["gpus"].value)}
+    size = str(int(least) * request.layer["gpus"].value) if "gpus" in request.layer else UNKNOWN_SIZE
+    variables = {**variables, "WORLD_SIZE": size}
     gap = not_modelled("the other machines' share of the model", f"the job runs on {least} machines", only_saves=True)
     return Processes(request.with_notes(gap), variables)
 
 
 def _torchrun(options: Mapping[str, str]) -> Processes:
-    count = options.get("nproc_per_node") or options.get("nproc") or "1"
+    count = options.get("nproc_per_node") or options.get("nproc") or (UNKNOWN if UNKNOWN in options else "1")
     return _with_nodes(_spread("torchrun", "nproc_per_node", count), options.get("nnodes", ""), {})
 
 
@@ -101,6 +115,8 @@ def _deepspeed(options: Mapping[str, str]) -> Processes:
 def _accelerate(launch: Launch, options: Mapping[str, str], cards: int) -> Processes:
     options = {name: value for name, value in options.items() if UNKNOWN not in value}
     path = launch.path(options["config_file"]) if "config_file" in options else _default_config(launch)
+    if path and "config_file" in options and launch.may_get(options["config_file"]):
+        return Processes(Request({}, gaps=(not_written_yet(path),)), {})
     config = read_document(path) if path else {}
     flags: dict[str, Any] = {key: options[key] for key in options if key in _ACCELERATE_KEYS or key.startswith("fsdp_")}
     for flag in filter(options.__contains__, _KINDS):
@@ -124,7 +140,7 @@ def _accelerate(launch: Launch, options: Mapping[str, str], cards: int) -> Proce
 
 
 def _default_config(launch: Launch) -> str | None:
-    variables = {**os.environ, **launch.variables}
+    variables = launch.environment
     home = variables.get("HF_HOME") or os.path.join(variables.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     path = launch.path(os.path.join(home, "accelerate", "default_config.yaml"))
     return path if os.path.isfile(path) else None

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 
 from preflight.base.errors import InputError
-from preflight.job.command.launch import Launch
+from preflight.job.command.earlier_files import not_written_yet
 from preflight.job.command.names import CONFIG_SUFFIXES
-from preflight.job.command.options import Arguments, read_arguments
+from preflight.job.command.options import read_arguments
+from preflight.job.command.record import Launch
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
+from preflight.job.command.unknown_words import is_open
 from preflight.job.configs import read_arguments as read_flags_as_keys
 from preflight.job.configs import read_config
 from preflight.job.formats.keys import read_keys
@@ -23,16 +25,24 @@ def read_trainer_job(launch: Launch) -> Request:
     trainer, spec = launch.trainer, trainer_named(launch.trainer)
     arguments = read_arguments(launch.words)
     overrides = {key: value for key, value in arguments.values.items() if value is not UNKNOWN}
-    words = (overrides.pop("config", ""), *launch.words[:1], *arguments.positional)
-    typed = next((str(word) for word in words if str(word).lower().endswith(CONFIG_SUFFIXES) and "=" not in word), None)
-    if typed is None and not overrides:
+    overrides.pop("config", None)
+    words = (*arguments.texts.get("config", ()), *launch.words[:1], *arguments.positional)
+    typed = next((word for word in words if word.lower().endswith(CONFIG_SUFFIXES) and "=" not in word), None)
+    if typed is None and not launch.words:
         raise InputError(f"{launch.command} needs a config file or arguments")
-    path = typed and launch.path(typed.replace(UNKNOWN_TEXT, "."))
+    path = typed and _config_path(typed, launch)
     request = read_config(path, trainer, overrides) if path else read_flags_as_keys(overrides, FROM_COMMAND, trainer)
-    if any(row.setting == "model" and arguments.values.get(row.name) is UNKNOWN for row in spec.keys):
-        request.layer.pop("model", None)  # the command replaces the config's
+    unknown = [key for key, value in arguments.values.items() if value is UNKNOWN]
+    lacks_config = not path and (typed is not None or "config" in unknown)
+    # The command replaces the config's value, and no default applies.
+    replaced = {row.setting for row in spec.keys if row.setting and row.name in unknown}
+    unread = {row.setting for row in spec.keys if row.setting and lacks_config} | replaced
+    request = request._replace(
+        layer={name: said for name, said in request.layer.items() if name not in replaced},
+        unread={**request.unread, **dict.fromkeys(sorted(unread), COMMAND)},
+    ).with_notes(*([not_written_yet(typed)] if typed and not path else []))
 
-    environment = {**os.environ, **launch.variables}
+    environment = launch.environment
     variables = {row.name: environment[row.name] for row in spec.variables if row.name in environment}
     reading = Reading(variables, Origin("command", "the environment"))
     read_keys(spec.variables, reading)
@@ -42,18 +52,21 @@ def read_trainer_job(launch: Launch) -> Request:
     request.layer["trainer"] = Decision(trainer, origin)
     if task := spec.commands[launch.command]:
         request.layer["objective"] = Decision(task, origin)
-    unknown = [plain_word(key) for key, value in arguments.values.items() if value is UNKNOWN]
+    given = [plain_word(key) for key in unknown if key not in launch.optional]
     invocation = request.invocation._replace(
         program=launch.command,
         values={key: value for key, value in request.invocation.values.items() if key not in unknown},
-        typed=tuple(dict.fromkeys((*request.invocation.typed, *unknown))),
-        unread=tuple(dict.fromkeys((*request.invocation.unread, *unknown))),
-        is_open=is_open(arguments),
+        typed=tuple(dict.fromkeys((*request.invocation.typed, *given))),
+        unread=tuple(dict.fromkeys((*request.invocation.unread, *given))),
+        optional=tuple(map(plain_word, launch.optional)),
+        is_open=lacks_config or is_open(arguments),
         variables={name: value for name, value in variables.items() if UNKNOWN_TEXT not in value},
     )
     return request._replace(invocation=invocation)
 
 
-def is_open(arguments: Arguments) -> bool:
-    """Return whether a word is unknown from its start, and so may be any number of options."""
-    return UNKNOWN_TEXT in arguments.positional or any(UNKNOWN_TEXT in texts[1:] for texts in arguments.texts.values())
+def _config_path(typed: str, launch: Launch) -> str | None:
+    """Return the config's path, or None if it can't be read yet. This folder stands in for an unknown one."""
+    guess = typed.replace(UNKNOWN_TEXT, os.curdir)
+    is_in_doubt = UNKNOWN_TEXT in typed or launch.may_get(guess)
+    return None if is_in_doubt and not os.path.isfile(launch.path(guess)) else launch.path(guess)

@@ -26,7 +26,7 @@ num_processes: 4
         ("python -u -W ignore", 1, None, None),
         ("CUDA_VISIBLE_DEVICES=1,2 nohup env A=b python3.10", 1, None, "1,2"),
         ("export CUDA_VISIBLE_DEVICES=3 && uv run --with x", 1, None, "3"),
-        ("srun -p big --gres=gpu:2 torchrun --standalone --nproc-per-node 2", 2, "ddp", None),
+        ("srun -p big --gres=gpu:2 torchrun --standalone --nproc-per-node 2", 2, "ddp", "0,1"),
         ("torchrun", 1, None, None),
         ("CUDA_VISIBLE_DEVICES=0,1,2 torchrun --nproc_per_node=gpu", 3, "ddp", "0,1,2"),
         ("python -m torch.distributed.launch --use_env --nproc_per_node=2", 2, "ddp", None),

@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 
 from preflight.base.errors import InputError
 from preflight.job.command.options import read_arguments
-from preflight.job.command.shell import LENGTH_LIMIT, UNKNOWN, commands_in
+from preflight.job.command.shell import LENGTH_LIMIT, UNKNOWN
+from preflight.job.command.shell.follow import commands_in
+from tests.job.reading import write_files
 
 
 def split(text, **environment):
@@ -29,8 +31,51 @@ def test_words(text, words):
     assert split(text) == [words]
 
 
-def test_a_variable_set_under_a_condition_is_unknown():
-    assert split("N=1\nif true; then N=2; fi\na $N")[-1] == ["a", UNKNOWN]
+def ways(text):
+    """The last word of `show`, on each way to it."""
+    return {command.words[-1] for command in commands_in(text, {}) if command.words[:1] == ("show",)}
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("N=1; if true; then N=2; fi", {"2"}),
+        ("N=1; if nvidia-smi; then N=2; fi", {"1", "2"}),
+        ("N=1; [ -f x ] && N=2", {"1", "2"}),
+        ("N=1; mkdir out && N=2", {"2"}),
+        ("N=1; [ -d x ] || exit 1", {"1"}),
+        ('if [ -z "$N" ]; then N=5; fi', {"5"}),
+        ("K=$(ask); case $K in a|b) ;; *) exit;; esac; case $K in a) N=1;; b) N=2;; esac", {"1", "2"}),
+        ('K=$(ask); N=0; [ "$K" = a ] && N=1; [ "$K" = a ] && N=$((N + 10))', {"0", "10", "11"}),
+        ("N=1; for x in $(ls); do N=$((N + 1)); done", {"1", UNKNOWN}),
+        ("N=1; until ask; do N=$((N + 1)); done", {"1", UNKNOWN}),
+        ("N=1; while :; do N=$((N + 1)); done", {UNKNOWN}),
+        ("N=1; (N=2); N=3 | cat; N=4 &\nN=5 other", {"1"}),
+        ("read N < file", {UNKNOWN}),
+        ("source absent.sh; N=${N:-4}", {UNKNOWN}),
+        ("export $(cat .env); N=${N:-4}", {UNKNOWN}),
+        ('source ~/.bashrc; eval "$(conda shell.bash hook)"; [ -f .env ] && . .env; N=${N:-4}', {"4"}),
+        ("N=$(echo 4)", {UNKNOWN}),
+        ("N=<your_number>", {UNKNOWN}),
+        ("N=$((1 / 0))", {UNKNOWN}),
+        ("N=1\ncat > notes.txt <<EOF\nN=2\nshow 'it\nEOF", {"1"}),
+    ],
+)
+def test_a_branch_that_cant_be_decided_is_followed_both_ways(text, values):
+    assert ways(f"{text}\nshow $N") == values
+
+
+def test_many_undecided_branches_become_unknown_values():
+    text = "".join(f"V{number}=a; ask && V{number}=b\n" for number in range(40))
+    assert ways(f"K=7\n{text}show $K") == {"7"}
+    assert UNKNOWN in ways(f"{text}show $V39")
+
+
+def test_a_script_knows_its_own_folder_and_sources_its_neighbours(tmp_path):
+    write_files(tmp_path, {"jobs/common.sh": "N=$1; return; N=0", "jobs/b.json": "", "jobs/a.json": ""})
+    text = 'HERE=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd); . "$HERE/common.sh" 3; cd `dirname $0`; show $N *.json'
+    (command,) = commands_in(text, {}, script="jobs/run.sh")
+    assert (command.words, command.folder) == (("show", "3", "a.json", "b.json"), "jobs")
 
 
 def test_only_exported_variables_reach_a_command():
@@ -40,8 +85,18 @@ def test_only_exported_variables_reach_a_command():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("a 'b", "never closed"), ("a" * (LENGTH_LIMIT + 1), "limit"), ("A=xx;" + "A=$A$A;" * 40, "limit")],
-    ids=["quote", "long", "doubling"],
+    [
+        ("a 'b", "never closed"),
+        ("a\nif b; then c\n", "no `fi`"),
+        ("a\ndone", r"`done`.*line 2"),
+        ("a" * (LENGTH_LIMIT + 1), "limit"),
+        ("A=xx;" + "A=$A$A;" * 40, "limit"),
+        ("A=(x);" + 'A+=("${A[@]}");' * 40, "limit"),
+        ("for a in {1..99}; do for b in {1..99}; do for c in {1..99}; do :; done; done; done", "steps"),
+        ("f() { f; }; f", "nested"),
+        ("a " + "$(b " * 5000, "nested"),
+    ],
+    ids=["quote", "fi", "done", "long", "doubling", "array", "loops", "recursion", "deep"],
 )
 def test_refusals(text, cause):
     with pytest.raises(InputError, match=cause):
