@@ -12,6 +12,7 @@ Role = Literal[
     "same-on-all-nodes",  # every rank of a job runs it, so their versions must agree
     "often-a-checkout",  # people run it from a clone, which has no metadata
     "parsed",  # facts are read from its installed source
+    "framework",  # a trainer that is built on the others, and limits their versions
     "gpu-only",  # it can't be imported without a GPU
 ]
 
@@ -23,6 +24,7 @@ class Library(NamedTuple):
 
 _CORE: tuple[Role, ...] = ("core", "shown", "trains", "same-on-all-nodes")
 _OPTIONAL: tuple[Role, ...] = ("optional", "shown", "trains", "same-on-all-nodes")
+_FRAMEWORK: tuple[Role, ...] = ("framework", "trains", "same-on-all-nodes")
 
 LIBRARIES = (
     Library("torch", _CORE),
@@ -43,8 +45,8 @@ LIBRARIES = (
     Library("torchvision", ("trains",)),
     Library("torchaudio", ("trains",)),
     Library("xformers", ("trains",)),
-    Library("llamafactory", ("trains", "same-on-all-nodes")),
-    Library("axolotl", ("trains", "same-on-all-nodes")),
+    Library("llamafactory", (*_FRAMEWORK, "parsed")),
+    Library("axolotl", _FRAMEWORK),
 )
 
 

@@ -75,10 +75,18 @@ def read_peft(read: Read) -> Topics:
     return {"lora_targets": defaults}
 
 
+def read_llamafactory(read: Read) -> Topics:
+    """The versions that LLaMA-Factory checks when it is imported."""
+    function = scan.assigned(scan.code_of(read("extras/misc.py")), "def check_dependencies")
+    checks = re.findall(r'(?:check|require)_version\(\s*"([\w.-]+)([^"]*)"', function)
+    return {"import_checks": {name + scan.plain_specifier(specifier) for name, specifier in checks}}
+
+
 READERS: Mapping[str, Callable[[Read], Topics]] = {
     "transformers": read_transformers,
     "trl": read_trl,
     "peft": read_peft,
+    "llamafactory": read_llamafactory,
 }
 
 

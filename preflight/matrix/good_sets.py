@@ -13,6 +13,7 @@ from preflight.matrix.platform import major_minor, torch_build_for
 from preflight.matrix.ranges import in_range
 from preflight.matrix.record import GoodSet, Matrix
 from preflight.matrix.setup import Setup
+from preflight.matrix.trainer_ranges import is_inside, moved_inside
 from preflight.model.record import Model
 
 
@@ -24,8 +25,8 @@ class Faults(NamedTuple):
 def plan_set(matrix: Matrix, machine: Machine, model: Model | None, job: Job) -> Mapping[str, str]:
     """The set to plan with where torch isn't installed. If none suits in every way, it is the closest.
 
-    A library whose version in that set would break the job is left with an empty version: any that works. Where
-    the set needs another Python, `python` holds the range.
+    It is moved inside the ranges of the job's trainer. A library whose version in that set would break the job is left
+    with an empty version: any that works. Where the set needs another Python, `python` holds the range.
     """
     setup = Setup(machine, model, job)
 
@@ -41,7 +42,8 @@ def plan_set(matrix: Matrix, machine: Machine, model: Model | None, job: Job) ->
             faults.warnings,
         )
 
-    best = min(_candidates(matrix, setup), key=drawbacks)
+    inside = [good._replace(packages=moved_inside(good.packages, setup)) for good in _candidates(matrix, setup)]
+    best = min(inside, key=drawbacks)
     at_fault = {match.entry.library for match in _version_matches(matrix, best, setup) if _is_fatal(match)}
     packages = _for_this_machine(matrix, best, setup) or best.packages
     planned = {name: "" if name in at_fault else version for name, version in packages.items()}
@@ -62,6 +64,7 @@ def nearest_good_set(matrix: Matrix, setup: Setup) -> Mapping[str, str]:
         good
         for good in _candidates(matrix, setup)
         if _is_complete(good, setup) and _suits_python(good, setup) and (_ran_this_model(good, setup) or not is_custom)
+        if is_inside(good.packages, setup)
     ]
     with_warnings = []
     for good in sorted(usable, key=lambda good: (len(_changes(good, setup)), _distance(good, setup))):

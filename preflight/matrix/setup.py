@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from preflight.base.libraries import libraries_with
 from preflight.job.record import Job
 from preflight.job.settings import LORA_SETTINGS
 from preflight.machine.record import Gpu, Machine
@@ -58,6 +59,9 @@ class Setup(NamedTuple):
         job = self.job
         if library in ("torch", "transformers"):
             return "certain"
+        if library == job.trainer_spec.package and library in libraries_with("framework"):
+            # Only its own program has to be installed: a config may be for a script in a clone.
+            return "certain" if job.invocation.program or library in job.trainer_spec.needs else "guessed"
         if library == "accelerate":
             return self._accelerate_need()
         if library == "peft":
@@ -76,6 +80,8 @@ class Setup(NamedTuple):
         """Whether the job imports this library if it is there, as the Trainer does with peft and datasets."""
         has_trainer = self.job.trains and not self.training_is_a_guess
         if library in ("peft", "datasets") and has_trainer:
+            return "certain"
+        if library == self.job.trainer_spec.package and self.need_of(library) != "none":
             return "certain"
         # accelerate imports an installed DeepSpeed to unwrap a model, which the Trainer asks of it from 4.41.
         if library == "deepspeed" and has_trainer and in_range(self.machine.release_of("transformers"), ">=4.41"):

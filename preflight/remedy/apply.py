@@ -7,8 +7,12 @@ from typing import Callable, Sequence
 
 from preflight.base.cache import Remember
 from preflight.base.findings import Finding
+from preflight.libraries.facts import by_name, releases
+from preflight.libraries.scan import plain_specifier
 from preflight.machine.record import Machine
 from preflight.matrix.commands import install_command
+from preflight.matrix.ranges import in_range
+from preflight.matrix.trainer_ranges import allowed_ranges
 from preflight.rules.facts import Facts
 from preflight.rules.judge import Judgement
 
@@ -31,7 +35,7 @@ def with_remedy(
 
     specifiers, fixed_ids = remember("remedy", _cache_key(judgement, facts), search)
     if not fixed_ids:
-        return judgement
+        return judgement._replace(findings=tuple(_with_limit_named(finding, facts) for finding in judgement.findings))
     command = install_command(facts.matrix, facts.setup, [name + wanted for name, wanted in specifiers.items()])
     lines = [command]
     stale = [name for name in _COMPILED_AGAINST_TORCH if name in facts.machine.packages and name not in specifiers]
@@ -44,6 +48,19 @@ def with_remedy(
 
     findings = tuple(with_command(finding) if finding.id in fixed_ids else finding for finding in judgement.findings)
     return judgement._replace(findings=findings, stack=judgement.stack._replace(install=specifiers, command=command))
+
+
+def _with_limit_named(finding: Finding, facts: Facts) -> Finding:
+    """Return the finding with a warning in its fix, if the job's trainer takes none of the versions that it wants."""
+    ranges = allowed_ranges(facts.setup)
+    for package, wanted in by_name(finding.wants).items():
+        both = f"{ranges.get(package)},{plain_specifier(wanted) or '>0'}"
+        if package in ranges and not any(in_range(version, both) for version in releases(package)):
+            limit = f"{facts.job.trainer_spec.title} takes only {package}{ranges[package]}"
+            return finding._replace(
+                fix=f"{finding.fix}\nBut {limit}, and no release of it was found that suits this job."
+            )
+    return finding
 
 
 def _cache_key(judgement: Judgement, facts: Facts) -> list[object]:

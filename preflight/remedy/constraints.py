@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Collection, Iterator, Mapping, NamedTuple, Sequence
 
 from preflight.base.findings import Finding
-from preflight.base.versions import Release, release
+from preflight.base.versions import Release, dotted, release
 from preflight.libraries.facts import releases, requirements, requires_python
 from preflight.machine.packages import normalized
 from preflight.matrix.conditions import Truth
@@ -15,6 +15,7 @@ from preflight.matrix.match import clause_truth
 from preflight.matrix.platform import torch_build_for
 from preflight.matrix.ranges import in_range
 from preflight.matrix.record import BadEntry, Clause
+from preflight.matrix.trainer_ranges import checked_ranges, framework_of, newest_release
 from preflight.remedy.search import Constraints, Incompatibility, Ranges
 from preflight.rules.facts import Facts
 
@@ -38,6 +39,7 @@ class SearchScope(NamedTuple):
     clears_warnings: bool
     moves_torch: bool
     checks_unused_packages: bool  # also respects the requirements of packages that the job doesn't import
+    upgrades_trainer: bool = False
 
 
 def wanted_requirements(findings: Sequence[Finding]) -> list[Requirement]:
@@ -56,12 +58,13 @@ def constraints_for(
     ]
     incompatibilities = _incompatibilities(facts, {finding.id for finding in targets}, installed, scope)
 
+    checked = checked_ranges(facts.setup)
     must_change, limits, unmet = [], [], []
     for finding in targets:
         if any(each.holds(installed) for each in incompatibilities.get(finding.id, ())):
             continue  # its wants are only a suggestion
         for package, specifier in (each for each in wanted_requirements([finding]) if releases(each.package)):
-            if _is_unmet(package, specifier, installed):
+            if _is_unmet(package, specifier, installed) or checked.get(package) == specifier:
                 unmet.append(package)
             elif re.fullmatch(_PLAIN_RANGE, specifier) and not Requirement(package, specifier).pin:
                 limits.append((package, specifier))
@@ -69,12 +72,22 @@ def constraints_for(
                 must_change.append(package)
 
     pins = {each.package: each.pin for each in reversed(wanted_requirements(targets)) if each.pin}
+    framework, wanted = framework_of(facts.setup), {*dict(limits), *must_change}
+    if not scope.upgrades_trainer and framework not in wanted:
+        limits += checked.items()
 
     @lru_cache(maxsize=None)
     def candidates(package: str) -> list[Release]:
         if package == "torch" and not scope.moves_torch:
             return []
         offered = _by_preference(package, installed.get(package), pins.get(package, ""))
+        if package == framework and package not in installed:
+            offered = [
+                each for each in offered if dotted(each) == (pins.get(package) or newest_release(facts.setup, package))
+            ]
+        elif package == framework and package not in wanted:
+            # An older one may lack the job's keys, and so a trainer only moves up, and only where nothing else helps.
+            offered = [each for each in offered if scope.upgrades_trainer and each > installed[package]]
         return [version for version in offered if (package, version) not in failed and _runs(facts, package, version)]
 
     combined = [each for group in incompatibilities.values() for each in group]

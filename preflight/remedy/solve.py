@@ -11,6 +11,7 @@ from preflight.libraries.facts import releases
 from preflight.machine.packages import build_in_version, presence
 from preflight.machine.record import Machine
 from preflight.matrix.platform import torch_build_for
+from preflight.matrix.trainer_ranges import framework_of
 from preflight.remedy.constraints import SearchScope, constraints_for, wanted_requirements
 from preflight.remedy.search import Versions, solve
 from preflight.rules.facts import Facts
@@ -25,6 +26,8 @@ _SCOPES = (
     SearchScope(clears_warnings=True, moves_torch=True, checks_unused_packages=True),
     SearchScope(clears_warnings=False, moves_torch=False, checks_unused_packages=False),
     SearchScope(clears_warnings=False, moves_torch=True, checks_unused_packages=False),
+    SearchScope(clears_warnings=False, moves_torch=False, checks_unused_packages=False, upgrades_trainer=True),
+    SearchScope(clears_warnings=False, moves_torch=True, checks_unused_packages=False, upgrades_trainer=True),
 )
 
 
@@ -42,6 +45,8 @@ def find_remedy(facts: Facts, findings: Sequence[Finding], rejudge: Rejudge) -> 
         return None
     for scope in _SCOPES:
         targets = _targets(findings, scope)
+        if scope.upgrades_trainer and framework_of(facts.setup) is None:
+            break
         if targets and (remedy := _attempt(facts, findings, targets, scope, rejudge)):
             return remedy
     return None

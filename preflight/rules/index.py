@@ -17,7 +17,7 @@ _MODULES = """
 _ORDER = """
     no-driver no-gpu too-few-gpus mig-instance
     missing-library duplicate-package
-    requirement-checked-at-import requirement-checked-by-trainer unmet-requirement
+    requirement-checked-at-import requirement-checked-by-trainer trainer-refuses-version unmet-requirement
     helper-missing
     torch-without-cuda driver-too-old no-kernels-for-gpu
     nvjitlink-shadowed torchvision-other-build

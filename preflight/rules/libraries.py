@@ -32,7 +32,7 @@ def missing_libraries(facts: Facts) -> Iterator[Finding | Skip]:
     meant for training.
     """
     machine, setup = facts.machine, facts.setup
-    known = dict.fromkeys((*libraries_with("core", "optional"), *facts.job.trainer_spec.needs))
+    known = dict.fromkeys((*libraries_with("core", "optional", "framework"), *facts.job.trainer_spec.needs))
     needed = [library for library in known if setup.need_of(library) != "none"]
     missing = [library for library in needed if presence(machine, library) is False]
     unknown = [library for library in needed if presence(machine, library) is None]

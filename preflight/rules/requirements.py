@@ -1,4 +1,4 @@
-"""Whether the libraries have the versions of each other that they declare, and those that transformers enforces."""
+"""Whether the libraries have the versions of each other that they declare, and those that are enforced."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from preflight.machine.code import installed_code, names
 from preflight.machine.packages import presence
 from preflight.machine.record import Machine, UnmetRequirement
 from preflight.matrix.ranges import within
+from preflight.matrix.trainer_ranges import checked_ranges
 from preflight.rules.common import SOURCES, library
 from preflight.rules.facts import Facts
 from preflight.rules.problem import Problem
@@ -92,9 +93,48 @@ def checked_by_trainer(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _severity(machine: Machine) -> Severity:
-    is_release = not machine.packages["transformers"].strip("0123456789.")
-    return "error" if is_release or installed_code(machine, "transformers") else "warning"
+TRAINER_REFUSES_VERSION = Problem(
+    "trainer-refuses-version",
+    cause="The trainer checks its libraries' versions as it starts, and one is outside its range.",
+    fix="Install a version in the range that the error gives.",
+    log_advice="`preflight check -- COMMAND` gives one command that suits all of its ranges.",
+    sources=("https://github.com/hiyouga/LlamaFactory/blob/main/src/llamafactory/extras/misc.py",),
+)
+
+
+@rule(
+    TRAINER_REFUSES_VERSION,
+    title="The trainer has the versions that it checks",
+    applies=lambda facts: bool(checked_ranges(facts.setup)),
+    tags=("stack",),
+)
+def checked_by_framework(facts: Facts) -> Iterator[Finding]:
+    """This is an error, or a warning for a described build between releases.
+
+    LLaMA-Factory has such a check, unless `DISABLE_VERSION_CHECK` is set.
+    """
+    package = facts.job.trainer_spec.package
+    if refused := _refused_by_framework(facts):
+        yield TRAINER_REFUSES_VERSION.finding(
+            _severity(facts.machine, package),
+            f"{library(facts, package)} checks its requirements as it starts, and stops: {_described(refused)}.",
+            wants=tuple(item.needs + item.specifier for item in refused),
+            fails_if=_LIKE_THE_RELEASE,
+        )
+
+
+def _refused_by_framework(facts: Facts) -> list[UnmetRequirement]:
+    installed, package = facts.machine.packages, facts.job.trainer_spec.package
+    return [
+        UnmetRequirement(package, name, specifier, installed[name])
+        for name, specifier in checked_ranges(facts.setup).items()
+        if within(installed.get(name), specifier) is False
+    ]
+
+
+def _severity(machine: Machine, package: str = "transformers") -> Severity:
+    is_release = not machine.packages[package].strip("0123456789.")
+    return "error" if is_release or installed_code(machine, package) else "warning"
 
 
 def _refused(machine: Machine, topic: str) -> list[UnmetRequirement]:
@@ -139,6 +179,7 @@ def unmet_requirements(facts: Facts) -> Iterator[Finding | Skip]:
         if untested:
             yield UNMET_REQUIREMENT.skip(f"untested, so what they declare is unknown: {', '.join(untested)}")
     enforced = _refused(machine, "import_checks") + (_refused(machine, "trainer_checks") if facts.job.trains else [])
+    enforced += _refused_by_framework(facts)
     unmet = [
         item
         for item in declared

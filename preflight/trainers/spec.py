@@ -45,6 +45,7 @@ class Trainer(NamedTuple):
     variables: Sequence[Key] = ()  # the environment variables that change its job
     override_form: Literal["--some_key value", "--some-key value", "some_key=value"] = "--some_key value"
     needs: tuple[str, ...] = ()  # libraries, besides torch, transformers and those that the job's settings need
+    skips_version_checks: str = ""  # the variable with which it starts on any versions
 
     # How it takes its arguments.
     datasets: Callable[[Reading, str], Datasets] = datasets_in_keys

@@ -50,6 +50,10 @@ OLDEST = {
     "trl": "0.4",
     "xformers": "0.0.16",
 }
+# The trainers that are built on those, each with the first release that preflight reads.
+OLDEST_TRAINERS = {"axolotl": "0.5", "llamafactory": "0.7", "ms-swift": "3.0", "unsloth": "2024.8"}
+# axolotl's setup.py pins whichever torch it finds, so its published metadata tells only of its maintainers' machine.
+PINNED_AT_BUILD = {"axolotl": ("torch==", "xformers==")}
 # The modules of transformers that models' custom code commonly imports from.
 COMMON_MODULES = """
     activations cache_utils configuration_utils deepspeed file_utils generation generation.logits_process
@@ -112,7 +116,8 @@ def code_topics(package: str, read: Read) -> Topics:
 
 def release_topics(index: Index, file: File) -> Topics:
     if file.package not in READERS or not file.is_wheel:
-        return {"requires": declared(index.metadata(file))}
+        at_build = PINNED_AT_BUILD.get(file.package, ())
+        return {"requires": {each for each in declared(index.metadata(file)) if not each.startswith(at_build)}}
     with zipfile.ZipFile(index.wheel(file)) as wheel:
         metadata = wheel.read(f"{file.package}-{file.version}.dist-info/METADATA").decode()
         return {"requires": declared(metadata), **code_topics(file.package, wheel_reader(wheel, file.package))}
@@ -121,18 +126,23 @@ def release_topics(index: Index, file: File) -> Topics:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "preflight-facts"), metavar="FOLDER")
-    folder = parser.parse_args().work
+    parser.add_argument("packages", nargs="*", metavar="PACKAGE", help="refresh only these")
+    options = parser.parse_args()
+    oldest_by_package = {**OLDEST, **OLDEST_TRAINERS}
+    if unknown := set(options.packages).difference(oldest_by_package):
+        parser.error(f"there are no facts on {', '.join(sorted(unknown))}")
+    folder = options.work
     folder.mkdir(parents=True, exist_ok=True)
 
     index = Index(folder)
     packages = {}
-    for package, oldest in OLDEST.items():
-        files = index.releases(package, oldest)
+    for package in options.packages or oldest_by_package:
+        files = index.releases(package, oldest_by_package[package])
         with ThreadPoolExecutor(DOWNLOADS_AT_ONCE) as pool:
             topics = pool.map(lambda file: release_topics(index, file), files)
             packages[package] = dict(zip((file.version for file in files), topics))
         print(f"{package}: {len(files)} releases, to {files[-1].version}", flush=True)
-    write_atomically(FACTS_FILE, facts_text(packages))
+    write_atomically(FACTS_FILE, facts_text(packages, earlier=Path(FACTS_FILE).read_text(encoding="utf-8")))
 
 
 if __name__ == "__main__":

@@ -13,14 +13,18 @@ HEADER = "# Written by `python -m tools.extract_facts` from the libraries' relea
 _WIDTH = 120
 
 
-def facts_text(packages: Mapping[str, Mapping[str, Topics]]) -> str:
-    """Each package's versions come oldest first."""
-    sections = [HEADER]
+def facts_text(packages: Mapping[str, Mapping[str, Topics]], earlier: str = "") -> str:
+    """Return the file's text, with the `earlier` text's sections on other packages. Versions come oldest first."""
+    sections = [section for section in earlier.strip().split("\n\n")[1:] if _package_of(section) not in packages]
     for package, by_version in packages.items():
         sections.append(f"[{package} releases]\n" + textwrap.fill(" ".join(by_version), _WIDTH))
         for topic in sorted({topic for topics in by_version.values() for topic, names in topics.items() if names}):
             sections.append("\n".join([f"[{package} {topic}]", *_lines(by_version, topic)]))
-    return "\n\n".join(sections) + "\n"
+    return "\n\n".join([HEADER, *sorted(sections, key=_package_of)]) + "\n"
+
+
+def _package_of(section: str) -> str:
+    return section.split()[0].lstrip("[")
 
 
 def _lines(by_version: Mapping[str, Topics], topic: str) -> Iterator[str]:

@@ -278,6 +278,7 @@ SPEC = Trainer(
     ),
     override_form="some_key=value",
     needs=("trl", "datasets"),
+    skips_version_checks="DISABLE_VERSION_CHECK",
     datasets=_datasets,
     own_arguments=("overwrite_output_dir",),
     adjust_arguments=_adjust_arguments,
