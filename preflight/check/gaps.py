@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Iterator
 
 from preflight.base.findings import Phase
-from preflight.base.gaps import Gap, unread
+from preflight.base.gaps import NOT_MODELLED, Gap, unread
+from preflight.base.units import size
 from preflight.check.assess import Assessment
 from preflight.job.gaps import GUESSED, guesses_about
 from preflight.machine.packages import presence
 from preflight.machine.record import PROBES
+from preflight.model.architecture.components import count_params
 from preflight.rules.facts import Facts
 from preflight.rules.gpus import PLAN_INSTEAD
 from preflight.rules.judge import ids_that_stop_loading
@@ -18,6 +20,8 @@ from preflight.rules.memory import MEMORY_TIGHT, OUT_OF_MEMORY
 
 _LIBRARIES = "libraries"
 _APPLY_THE_FIX = "Apply its fix below. If that is not so, add `--ignore {}`."
+_GIVE_THE_MODEL = "Download it, or pass its folder with --model."
+_MOST_LEFT_UNQUANTIZED = 1 / 3  # of the parameters, by the hub's counts for Unsloth's dynamic copies
 _COSTLIER = {
     "method": "full fine-tuning",
     "dtype": "{} weights",
@@ -37,6 +41,7 @@ def open_gaps(assessment: Assessment) -> tuple[Gap, ...]:
         *facts.job.gaps,
         *guesses_about(facts.job, has_command=has_command),
         *_of_the_model(assessment),
+        *_of_unquantized_layers(facts),
         *_of_the_machine(facts),
         *_of_the_findings(assessment),
         *_of_the_assumptions(assessment),
@@ -56,9 +61,23 @@ def _of_the_probes(facts: Facts) -> Iterator[Gap]:
 def _of_the_model(assessment: Assessment) -> Iterator[Gap]:
     model = assessment.facts.model
     if model and model.found_in is None:
-        yield unread("model", "the model could not be looked up", "Download it, or pass its folder with --model.")
+        yield unread("model", "the model could not be looked up", _GIVE_THE_MODEL)
     elif assessment.unpredicted:
         yield assessment.unpredicted
+    if model and model.figures_from == "namesake":
+        yield unread("model", f"only its name says that it is a copy of {model.copy_of}", _GIVE_THE_MODEL)
+
+
+def _of_unquantized_layers(facts: Facts) -> Iterator[Gap]:
+    """Yield a gap where the layers that a 4-bit checkpoint leaves in 16 bits could fill the rest of the GPU."""
+    model, estimate = facts.model, facts.estimate
+    if not (model and model.shape and model.quantization and model.quantization.partial and estimate):
+        return
+    extra_bytes = (4 if facts.job.kbit_upcast else 2) - 0.5
+    extra_mib = int(count_params(model.shape) * _MOST_LEFT_UNQUANTIZED * extra_bytes) // 2**20
+    if estimate.fit == "fits" and estimate.required_mib + extra_mib > (estimate.available_mib or 0):
+        reason = f"the layers that this checkpoint keeps in 16 bits may take up to {size(extra_mib)} more"
+        yield Gap(NOT_MODELLED, reason, "Use a copy with every layer in 4 bits, or run the job.")
 
 
 def _of_the_machine(facts: Facts) -> Iterator[Gap]:

@@ -31,6 +31,8 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
             f"{model.model_type} isn't modelled, and is treated as a Llama of its size: allow {INFERRED_MARGIN:.0%} "
             "either way. That margin was never measured."
         )
+    if model.quantization and model.quantization.partial:
+        caveats.append("This checkpoint keeps some layers in 16 bits. They are counted as 4-bit, so it needs more.")
     if job_footprint.spilled and not job_footprint.refused:
         caveats.append("Some layers stay on the CPU and are copied over for every token, which is slow.")
     if job.gpus > 1:

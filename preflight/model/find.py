@@ -1,4 +1,4 @@
-"""Finding a model by name: a folder, the download caches, the catalogue, then the hub."""
+"""Finding a model by name: a folder, the download caches, the catalogue, the hub, then a model of the same name."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from preflight.base.files import read_json_object
 from preflight.base.findings import Skip
 from preflight.model.record import Model, Place
 from preflight.model.sources import catalogue
-from preflight.model.sources.caches import Cached, cached_models, expand_home, files_folder
+from preflight.model.sources.caches import Cached, cached_models, expand_home, files_folder, modelscope_variable
 from preflight.model.sources.names import is_hub_id, is_typo, key_of, refers_to, suggestions
 
 _HUB_PAGES = ("https://huggingface.co/", "https://hf.co/")
@@ -86,8 +86,11 @@ def _from_caches(name: str, env: Mapping[str, str]) -> Model | None:
         raise InputError(f"several downloaded models are called {name}: say {choices}")
     if not copies:
         return None
-    # The copy under exactly the name typed is the one that transformers would load.
-    best = min(copies, key=lambda copy: (copy.name.lower() != name.lower(), bool(key_of(copy.name).owner)))
+    # The job would load the copy under exactly the name typed, from the cache of the hub that it uses.
+    place = "modelscope-cache" if modelscope_variable(env) else "huggingface-cache"
+    best = min(
+        copies, key=lambda copy: (copy.name.lower() != name.lower(), bool(key_of(copy.name).owner), copy.place != place)
+    )
     return _read_folder(best.name, best.place, best.folder)
 
 
@@ -111,18 +114,31 @@ def _from_hub(name: str, env: Mapping[str, str]) -> Model:
     try:
         model = fetch_model(name, env)
     except HubUnavailableError as error:
-        meant = [known for known in catalogue.known_names() if is_typo(name, known)]
-        if meant:
-            raise InputError(f"unknown model {name}; did you mean {meant[0]}?") from None
-        reason = f"{name} is not on this machine or in the catalogue, and {error}"
-        close = suggestions(name, catalogue.known_names())
-        if close:
-            reason += f"; the catalogue's closest: {', '.join(close)}"
-        return Model(name, skipped=(Skip("model", reason),))
+        return _without_hub(name, str(error), env)
     if model is None:
         hint = _hint(name, env) or "; for a private one, set HF_TOKEN"
         raise InputError(f"no folder or hub repository is called {name}{hint}")
     return model
+
+
+def _without_hub(name: str, why: str, env: Mapping[str, str]) -> Model:
+    """The catalogue's model that this seems to be a copy of, or else an unknown model."""
+    from preflight.model.sources.copies import find_copy
+
+    copy = find_copy(name)
+    # A publisher's name on ModelScope can be one letter from its name on the hub.
+    if not (copy and (copy.figures_from == "copy" or modelscope_variable(env))):
+        meant = [known for known in catalogue.known_names() if is_typo(name, known)]
+        if meant:
+            raise InputError(f"unknown model {name}; did you mean {meant[0]}?") from None
+    if copy:
+        reason = f"{name} was judged as a copy of {copy.copy_of}: its own files are not on this machine, and {why}"
+        return copy._replace(skipped=(Skip("model", reason),))
+    reason = f"{name} is not on this machine or in the catalogue, and {why}"
+    close = suggestions(name, catalogue.known_names())
+    if close:
+        reason += f"; the catalogue's closest: {', '.join(close)}"
+    return Model(name, skipped=(Skip("model", reason),))
 
 
 def _hint(name: str, env: Mapping[str, str]) -> str:

@@ -8,6 +8,8 @@ from preflight.base.findings import Skip
 from preflight.model.architecture.shape import Shape
 
 Place = Literal["folder", "huggingface-cache", "modelscope-cache", "catalogue", "hub"]
+# Where a catalogue line's figures were read, the most direct first. The last two are for an id that has no line.
+FiguresFrom = Literal["own-config", "parameter-count", "table", "relative", "copy", "namesake"]
 FaultKind = Literal["pointer", "damaged", "missing", "unfinished", "index", "shape", "rows", "layers"]
 
 
@@ -18,6 +20,7 @@ class Quantization(NamedTuple):
     bits: int | None = None
     group_size: int | None = None
     double_quant: bool = False
+    partial: bool = False  # some of its layers stay in 16 bits, as in Unsloth's dynamic copies
 
 
 class Fault(NamedTuple):
@@ -77,7 +80,14 @@ class Model(NamedTuple):
     weights: StoredWeights | None = None
     tokenizer: Tokenizer | None = None
     adapter: Adapter | None = None
+    figures_from: FiguresFrom | None = None  # None unless it was found in the catalogue
+    copy_of: str | None = None  # the catalogue's model that stands in for it, because their names are alike
     folder: str | None = None  # where its config and tokenizer files are on this machine; never in a report
+
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether its figures are another model's, and so may cause no error."""
+        return self.figures_from in ("relative", "copy", "namesake")
 
     @property
     def embedding_rows(self) -> int | None:

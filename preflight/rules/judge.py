@@ -11,6 +11,7 @@ from preflight.base.gaps import IGNORABLE
 from preflight.matrix.commands import install_command
 from preflight.matrix.good_sets import is_known_good, nearest_good_set
 from preflight.matrix.record import Matrix
+from preflight.rules.borrowed import certain_results
 from preflight.rules.facts import Facts
 from preflight.rules.index import all_rules, ids_tagged
 from preflight.rules.known_bad import ENTRIES_ID, entry_results, explained_ids
@@ -56,8 +57,8 @@ def ids_that_stop_loading(matrix: Matrix) -> set[str]:
 
 def judge(facts: Facts, ignore: Iterable[str] = ()) -> Judgement:
     silenced = known_ids(ignore, facts.matrix)
-    outcomes = [(rule, list(rule.check(facts))) for rule in all_rules() if rule.applies(facts)]
-    from_entries = list(entry_results(facts))
+    outcomes = [(rule, certain_results(rule.results, facts)) for rule in all_rules() if rule.applies(facts)]
+    from_entries = certain_results(entry_results, facts)
 
     raised = _findings(from_entries) + [finding for _, results in outcomes for finding in _findings(results)]
     standing = [finding for finding in raised if finding.id not in silenced]

@@ -33,6 +33,9 @@ class Rule(NamedTuple):
     def ids(self) -> tuple[str, ...]:
         return tuple(problem.id for problem in self.problems)
 
+    def results(self, facts: Facts) -> Iterable[Finding | Skip]:
+        return self.check(facts) if self.applies(facts) else ()
+
 
 RULES: list[Rule] = []  # in import order, so read it through `index.all_rules`
 

@@ -13,6 +13,7 @@ from preflight.model.sources import catalogue
 from preflight.model.sources.names import key_of
 from preflight.model.traits import TRAITS
 from tests.model.samples import LLAMA, write_model
+from tools.catalogue_line import catalogue_line
 
 LINES = [line for line in Path(catalogue.CATALOGUE_PATH).read_text().splitlines() if not line.startswith("#")]
 
@@ -27,6 +28,26 @@ def test_every_line_is_valid_and_is_found_by_each_of_its_ids():
         assert model.sources and all(source.startswith("https://") for source in model.sources), line
         assert model.traits | model.revision_traits <= set(TRAITS), line
         assert not model.traits & model.revision_traits, line
+
+
+def test_every_line_says_where_its_figures_came_from():
+    origins = {catalogue.parse_line(line).figures_from for line in LINES}
+    assert origins == {"own-config", "parameter-count", "table", "relative"}
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        ("Qwen2.5-VL-3B-Instruct", 3_754_622_976),
+        ("Qwen2.5-VL-72B-Instruct", 73_410_777_344),
+        ("DeepSeek-V2", 235_741_434_880),
+        ("Baichuan-13B-Base", 13_264_901_120),
+        ("internlm2-chat-20b", 19_861_149_696),
+        ("unsloth/phi-4", 14_659_507_200),
+    ],
+)
+def test_published_parameter_counts(name, published):
+    assert count_params(catalogue.look_up(name).shape) == published
 
 
 def test_no_name_is_listed_twice():
@@ -48,13 +69,15 @@ def test_quantized_chatglm():
 
 def test_llama_3_has_the_new_rope_from_its_first_point_release():
     for name in catalogue.known_names():
-        is_new = any(mark in name.lower() for mark in ("llama-3.", "r1-distill-llama", "llama-4-scout"))
+        tuned = ("r1-distill-llama", "cogito-v1-preview-llama", "orpheus", "llasa")
+        is_new = any(mark in name.lower() for mark in ("llama-3.", "llama-4-scout", *tuned))
         assert ("llama3-rope" in catalogue.look_up(name).traits) == is_new, name
 
 
 def test_a_bare_name_means_the_original():
     for name in ("Llama-2-7b-hf", "Meta-Llama-3-8B-Instruct", "Meta-Llama-3.1-8B"):
         assert catalogue.look_up(name).name.startswith("meta-llama/")
+    assert catalogue.look_up("phi-4").name == "microsoft/phi-4"
 
 
 def test_sizes_agree_with_names():
@@ -82,4 +105,15 @@ def test_the_tool_writes_a_line_that_reads_back(tmp_path):
     line = subprocess.check_output([*command, "--weights", "bin"], cwd=Path(__file__).parents[2], text=True)
     model = catalogue.parse_line(line)
     assert (model.name, model.dtype, model.weight_format) == ("acme/tiny", "bf16", "bin")
-    assert model.shape == read_shape(LLAMA)
+    assert (model.shape, model.figures_from) == (read_shape(LLAMA), "own-config")
+
+
+def test_the_tool_compares_the_published_count(tmp_path, capsys):
+    arguments = [write_model(tmp_path, LLAMA) + "/config.json", "acme/tiny", "--source", "https://example.org"]
+    arguments += ["--from", "parameter-count"]
+    count = count_params(read_shape(LLAMA))
+    assert "from=parameter-count" in catalogue_line([*arguments, "--parameters", str(count)])
+    for wrong, message in ((["--parameters", str(count + 1)], f"gives {count} parameters"), ([], "needs --parameters")):
+        with pytest.raises(SystemExit):
+            catalogue_line([*arguments, *wrong])
+        assert message in capsys.readouterr().err

@@ -53,10 +53,12 @@ def test_an_obvious_typo_is_refused_offline(typed, meant, env):
         "Qwen/Qwen2.5-9B",
         "facebook/opt-66b",
         "facebook/galactica-13b",
-        "google/gemma-3-1b-pt",
+        "google/gemma-3-1b-qat",
         "THUDM/glm-4v-9b",
-        "Qwen/Qwen2.5-7B-Instruct-AWQ",
-        "someone/chatglm2-6b",
+        "Qwen/Qwen2.5-7B-Instruct-GGUF",
+        "someone/chatglm2-6b-legal",
+        "unsloth/Qwen2.5-9B-bnb-4bit",
+        "Qwen2.5-14B-AWQ",
     ],
 )
 def test_a_plausible_sibling_is_unknown_offline(name, env):

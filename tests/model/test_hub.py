@@ -22,6 +22,7 @@ COMMIT = "a" * 40
 REPOSITORIES = {
     "acme/Chat": {"config.json": json.dumps(CHATGLM2), **CHATGLM_FILES},
     "acme/gated": {"config.json": json.dumps(LLAMA), "model.safetensors": "weights"},
+    "NousResearch/Qwen3-8B": {"config.json": json.dumps(LLAMA)},
     "acme/adapter": {"adapter_config.json": "{}"},
     "acme/broken": {"config.json": "{"},
     "acme/huge": {"config.json": " " * (5 * 2**20)},
@@ -143,6 +144,26 @@ def test_missing_with_suggestions(login, online):
 def test_a_repository_that_is_no_model(name, message, online):
     with pytest.raises(InputError, match=message):
         find_model(name, online)
+
+
+def test_the_hubs_answer_beats_a_model_of_the_same_name(online):
+    model = find_model("NousResearch/Qwen3-8B", online)
+    assert (model.found_in, model.model_type, model.copy_of) == ("hub", "llama", None)
+    with pytest.raises(InputError, match=r"no folder or hub repository .* did you mean Qwen/Qwen3-8B"):
+        find_model("LLM-Research/Qwen3-8B", online)
+
+
+@pytest.mark.parametrize("variable", ["USE_MODELSCOPE_HUB", "UNSLOTH_USE_MODELSCOPE"])
+def test_a_modelscope_id_need_not_be_on_the_hub(variable, online):
+    env = {**online, variable: "1"}
+    assert find_model("LLM-Research/Qwen3-8B", env).copy_of == "Qwen/Qwen3-8B"
+    assert f"ModelScope ({variable})" in reason(find_model("acme/absent", env))
+    assert "ModelScope" in reason(find_model("acme/gated", env))
+    assert find_model("acme/chat", env).found_in == "hub"
+    with pytest.raises(InputError, match="did you mean Qwen/Qwen3-8B"):
+        find_model("Qwen/Qwen3_8B", env)
+    with pytest.raises(InputError, match="no folder or hub repository"):
+        find_model("acme/absent", {**online, variable: "0"})
 
 
 def test_a_failing_hub(online):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Collection, Literal, Mapping
 
 from preflight.base.errors import InputError
@@ -43,12 +44,18 @@ def read_quantization(config: Mapping[str, Any]) -> Quantization | None:
     method = str(settings.get("quant_method") or "bitsandbytes").lower()
     if method == "bitsandbytes":
         if is_true(settings.get("load_in_4bit", settings.get("_load_in_4bit"))):
-            return Quantization(method, 4, double_quant=is_true(settings.get("bnb_4bit_use_double_quant")))
+            double_quant = is_true(settings.get("bnb_4bit_use_double_quant"))
+            return Quantization(method, 4, double_quant=double_quant, partial=_skips_layers(settings))
         if is_true(settings.get("load_in_8bit", settings.get("_load_in_8bit"))):
             return Quantization(method, 8)
         return None
     bits = _whole_number(settings, "bits") or _BITS_OF_METHOD.get(method)
     return Quantization(method, bits, _whole_number(settings, "group_size"))
+
+
+def _skips_layers(settings: Mapping[str, Any]) -> bool:
+    """Whether a part of a numbered layer is left unquantized, and not only the head."""
+    return re.search(r"\.\d+\b", str(settings.get("llm_int8_skip_modules"))) is not None
 
 
 def config_traits(config: Mapping[str, Any]) -> frozenset[str]:

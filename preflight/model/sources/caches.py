@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Iterator, Mapping, NamedTuple
 
 from preflight.base.files import read_small_file
@@ -12,6 +13,7 @@ from preflight.model.record import Place
 _TRANSFORMERS_VARIABLES = ("TRANSFORMERS_CACHE", "PYTORCH_TRANSFORMERS_CACHE", "PYTORCH_PRETRAINED_BERT_CACHE")
 # Where the owners' folders sit under MODELSCOPE_CACHE has moved from release to release.
 _MODELSCOPE_LAYOUTS = (("hub", "models"), ("models",), ("hub",), ())
+_MODELSCOPE_VARIABLES = ("USE_MODELSCOPE_HUB", "UNSLOTH_USE_MODELSCOPE")
 
 
 class Cached(NamedTuple):
@@ -29,6 +31,11 @@ def cached_models(env: Mapping[str, str]) -> Iterator[Cached]:
     modelscope = _path(env, "MODELSCOPE_CACHE") or os.path.join(_home(env), ".cache", "modelscope")
     for layout in _MODELSCOPE_LAYOUTS:
         yield from _modelscope_models(os.path.join(modelscope, *layout))
+
+
+def modelscope_variable(env: Mapping[str, str]) -> str | None:
+    """The variable that makes the job download from ModelScope, or None if it downloads from Hugging Face."""
+    return next((name for name in _MODELSCOPE_VARIABLES if env.get(name, "").lower() in ("1", "true", "y")), None)
 
 
 def files_folder(folder: str) -> str | None:
@@ -97,7 +104,8 @@ def _entries(folder: str) -> list[str]:
 def _path(env: Mapping[str, str], *variables: str) -> str | None:
     for variable in variables:
         if env.get(variable):
-            return expand_home(env[variable], env)
+            # As huggingface_hub does, leave a variable that isn't set as it is written.
+            return re.sub(r"\$\{?(\w+)\}?", lambda found: env.get(found[1], found[0]), expand_home(env[variable], env))
     return None
 
 

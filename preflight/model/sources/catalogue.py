@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, Mapping, Sequence
 
 from preflight.model.architecture.shape import Shape
 from preflight.model.record import Model, Quantization
 from preflight.model.sources.names import key_of, refers_to
 
 CATALOGUE_PATH = os.path.join(os.path.dirname(__file__), "catalogue.txt")
+_QUANTIZATION_KEYS = Quantization._fields[1:]
 
 
 def look_up(name: str) -> Model | None:
@@ -28,7 +30,7 @@ def ids_of(name: str) -> list[str]:
 
 
 def known_names() -> list[str]:
-    return [name for line in _lines() for name in _ids(line)]
+    return [name for _, line in _lines() for name in _ids(line)]
 
 
 def parse_line(line: str) -> Model:
@@ -36,9 +38,7 @@ def parse_line(line: str) -> Model:
     facts, fields = _parse_pairs(facts_text), _parse_pairs(shape_text)
     quantization = None
     if "quant" in facts:
-        quantization = Quantization(
-            facts["quant"], facts.get("bits"), facts.get("group_size"), facts.get("double_quant", False)
-        )
+        quantization = Quantization(facts["quant"], **{key: facts[key] for key in _QUANTIZATION_KEYS if key in facts})
     return Model(
         name=ids.split()[0],
         found_in="catalogue",
@@ -55,13 +55,14 @@ def parse_line(line: str) -> Model:
         revision_imports=_parse_set(facts.get("revision_imports")),
         helper_packages=_parse_set(facts.get("helpers")),
         sources=tuple(sources.split()),
+        figures_from=facts["from"],
     )
 
 
 def format_line(model: Model, other_ids: Sequence[str] = ()) -> str:
-    facts: dict[str, Any] = {"type": model.model_type, "dtype": model.dtype}
+    facts: dict[str, Any] = {"type": model.model_type, "from": model.figures_from, "dtype": model.dtype}
     if model.quantization:
-        facts.update(zip(("quant", "bits", "group_size", "double_quant"), model.quantization))
+        facts.update(zip(("quant", *_QUANTIZATION_KEYS), model.quantization))
     facts.update(
         weights=model.weight_format,
         tokenizer=model.tokenizer_format,
@@ -83,15 +84,16 @@ def format_line(model: Model, other_ids: Sequence[str] = ()) -> str:
     return " | ".join(sections)
 
 
-def _lines() -> Iterator[str]:
+@lru_cache(maxsize=None)
+def _lines() -> list[tuple[str, str]]:
+    """Each line, after its ids in lower case."""
     with open(CATALOGUE_PATH, encoding="utf-8") as file:
-        yield from (line for line in file if not line.startswith("#"))
+        return [(line.partition("|")[0].lower(), line) for line in file if not line.startswith("#")]
 
 
 def _line_of(name: str) -> str:
     typed = key_of(name)
-    for line in _lines():
-        ids = line.partition("|")[0].lower()
+    for ids, line in _lines():
         if typed.repository in ids and any(refers_to(typed, key_of(known)) for known in ids.split()):
             return line
     return ""

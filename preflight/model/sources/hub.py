@@ -13,6 +13,7 @@ from preflight.base.errors import InputError
 from preflight.base.files import SIZE_LIMIT_MIB
 from preflight.model.files.weights import listed_weights
 from preflight.model.record import Model
+from preflight.model.sources.caches import modelscope_variable
 from preflight.model.sources.folder import read_model
 
 REQUEST_TIMEOUT_S = 5
@@ -34,11 +35,16 @@ def fetch_model(name: str, env: Mapping[str, str]) -> Model | None:
         answer = _ask(name, folder, env)
         if "files" in answer:
             return _read_download(answer["name"], folder, answer["files"])
-    if answer.get("code") == "GatedRepo":
+    is_gated = answer.get("code") == "GatedRepo"
+    # Without a token, the hub answers 401 for a missing repository.
+    is_missing = answer.get("status") in (401, 404) and not answer.get("bad_token")
+    if (is_gated or is_missing) and (variable := modelscope_variable(env)):
+        raise HubUnavailableError(f"it comes from ModelScope ({variable}), which preflight doesn't ask")
+    if is_gated:
         raise InputError(f"{name} is gated: request access at https://huggingface.co/{name}, then {_LOG_IN}")
     if answer.get("bad_token"):
         raise HubUnavailableError(f"the hub refused your token; {_LOG_IN}")
-    if answer.get("status") in (401, 404):  # without a token, the hub answers 401 for a missing repository
+    if is_missing:
         return None
     if "status" in answer:
         raise HubUnavailableError(f"the hub answered with HTTP {answer['status']}")

@@ -1,0 +1,50 @@
+"""Keeping figures that were borrowed from another model from causing an error."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterable
+
+from preflight.base.findings import Finding, Skip
+from preflight.model.record import Model
+from preflight.rules.facts import Facts
+
+
+def certain_results(check: Callable[[Facts], Iterable[Finding | Skip]], facts: Facts) -> list[Finding | Skip]:
+    """Return the check's results, where an error that it doesn't find without the borrowed figures is a warning."""
+    results, model = list(check(facts)), facts.model
+    if not (model and model.is_borrowed and _errors(results)):
+        return results
+    certain = {error.id for error in _errors(check(_without_borrowed(facts, model)))}
+    warnings: dict[Finding | Skip, Finding] = {
+        error: _as_warning(error, model) for error in _errors(results) if error.id not in certain
+    }
+    return [warnings.get(result, result) for result in results]
+
+
+def _errors(results: Iterable[Finding | Skip]) -> list[Finding]:
+    return [result for result in results if isinstance(result, Finding) and result.severity == "error"]
+
+
+def _without_borrowed(facts: Facts, model: Model) -> Facts:
+    """Return the facts less a relative's shape, or for a copy, less all of the model but what its name states."""
+    from preflight.model.files.checkpoint import attention_traits
+    from preflight.model.sources.copies import stated_quantization
+
+    if model.copy_of:
+        model = Model(model.name, model.found_in, quantization=stated_quantization(model.name))
+    else:
+        model = model._replace(shape=None, traits=model.traits - attention_traits(model.model_type or "", model.shape))
+    data = facts.data
+    if data and (data.lowest_id or 0) >= 0:  # a negative id is outside any embedding
+        faults = {kind: fault for kind, fault in data.faults.items() if kind != "outside"}
+        data = data._replace(embedding_rows=None, faults=faults)
+    rehearsal = facts.rehearsal and facts.rehearsal._replace(memory=None)  # it may have run the borrowed shape
+    return facts._replace(model=model, estimate=None, data=data, rehearsal=rehearsal)
+
+
+def _as_warning(error: Finding, model: Model) -> Finding:
+    if model.copy_of:
+        guess, remark = f"it is the same model as {model.copy_of}", f"This was judged from {model.copy_of}."
+    else:
+        guess, remark = "it has the sizes of its relative", "The catalogue has only a relative's sizes for this model."
+    return error._replace(severity="warning", message=f"{error.message} {remark}", fails_if=guess)
