@@ -34,16 +34,16 @@ def check_training(trainer: Any, loads: Mapping[Any, Report], criteria: Criteria
     request = request.overridden_by(Request({**network.settings(), **batches.settings, **name}))
     machine = with_disks(gather_machine(Where()), request, os.environ)
 
-    moot = settled_ids(criteria.matrix)
+    excluded = settled_ids(criteria.matrix)
     if has_own_steps(trainer):
-        moot.add("labels-on-other-gpu")
+        excluded.add("labels-on-other-gpu")
     if trainer.args.device.type == "cuda":
         machine = _on_its_cards(machine, trainer, network)
     elif _asks_for_cpu(trainer.args):
         machine = on_cpu(machine)
-        moot.update(NO_USABLE_GPU)
+        excluded.update(NO_USABLE_GPU)
     live = _live(trainer, network, request, batches, resumes=resumes)
-    return conclude(criteria.assess(request, machine, model, moot=moot, data=batches.data, live=live))
+    return conclude(criteria.assess(request, machine, model, excluded=excluded, data=batches.data, live=live))
 
 
 def _asks_for_cpu(args: Any) -> bool:
@@ -52,7 +52,10 @@ def _asks_for_cpu(args: Any) -> bool:
 
 
 def _on_its_cards(machine: Machine, trainer: Any, network: Network) -> Machine:
-    """A rank takes the others' cards to be like its own, since each judges for itself."""
+    """Return the machine with only the cards that the job uses.
+
+    A rank assumes that the others' cards are like its own, since each judges for itself.
+    """
     args = trainer.args
     indices = network.mapped_cards()
     if args.world_size > 1:
@@ -63,7 +66,7 @@ def _on_its_cards(machine: Machine, trainer: Any, network: Network) -> Machine:
 
 
 def _tensors_of_the_job(trainer: Any, network: Network) -> Iterator[Any]:
-    """Those that the estimate counts too. An earlier `train()` leaves its optimizer's state."""
+    """Yield the job's tensors that the estimate counts too. An earlier `train()` leaves its optimizer's state."""
     has_reference = task_named(trainer_and_task(trainer)[1]).has_reference
     for model in (network.whole, getattr(trainer, "ref_model", None) if has_reference else None):
         if model is not None:

@@ -30,7 +30,7 @@ _SIGNAL_TEXTS = {
 
 
 def read_events(work: str) -> list[Event]:
-    """A last line that a death cut short is left out."""
+    """Return the child's events, without a last line that was cut short when it died."""
     with open(os.path.join(work, EVENTS_FILE), encoding="utf-8") as file:
         return [json.loads(line) for line in file if line.endswith("\n")]
 
@@ -43,7 +43,7 @@ def rehearsal_from(work: str, ending: Ending) -> Rehearsal:
     events = read_events(work)
     last = {event["event"]: {key: value for key, value in event.items() if key != "event"} for event in events}
     if "done" not in last:
-        events.append(_death(current_stage(events), ending, _log_tail(work)))
+        events.append(_exit_event(current_stage(events), ending, _log_tail(work)))
     memory = None
     if "memory" in last:
         peaks = {key: value for key, value in last["memory"].items() if key != "depths"}
@@ -62,7 +62,7 @@ def rehearsal_from(work: str, ending: Ending) -> Rehearsal:
 
 
 def _stages(events: Sequence[Event]) -> tuple[Stage, ...]:
-    """A stage that ran at several sizes has the sum of their times, and the last word on it."""
+    """Return each stage's result. One that ran at several sizes has the sum of their times, and its last result."""
     seconds = dict.fromkeys(STAGES, 0.0)
     stages = {name: Stage(name, "skipped", reason="an earlier stage didn't pass") for name in STAGES}
     running: Event | None = None
@@ -88,7 +88,7 @@ def _failure(event: Event, work: str) -> Failure:
     return Failure(event["stage"], event["kind"], event["type"], _public(event["message"], work), frame, causes=causes)
 
 
-def _death(stage: str, ending: Ending, log: str) -> Event:
+def _exit_event(stage: str, ending: Ending, log: str) -> Event:
     if ending.how == "interrupted":
         return {"event": "skipped", "stage": stage, "reason": "interrupted"}
     death = {"event": "failed", "stage": stage, "type": "", "frame": None, "traceback": log}
@@ -109,7 +109,7 @@ def _death(stage: str, ending: Ending, log: str) -> Event:
 
 
 def _fatal_frame(log: str) -> dict[str, object] | None:
-    """From the stack that faulthandler prints."""
+    """Return the frame of a fatal signal, from the stack that faulthandler prints."""
     found = re.search(_FATAL_FRAME, log.rpartition("Current thread")[2])
     if not found:
         return None

@@ -15,7 +15,7 @@ from preflight.tasks import DEFAULT_TASK
 if TYPE_CHECKING:
     from preflight.report.record import Report
 
-_IN_THE_SUBJECT = ("method", "quant")  # the first line would pass a guess at these for what the script does
+_IN_THE_SUBJECT = ("method", "quant")  # the first line would present a guess at these as what the script does
 _ABSENCES = (
     ("grad_accum", 1),
     ("lora_dropout", 0),
@@ -64,7 +64,7 @@ def assumed_lines(jobs: Sequence[Job], console: Console, leaving_out: Sequence[s
             origin = setting_origin(job, setting)
             unsaid = origin.kind in ("assumed", "library") and setting.name not in leaving_out
             is_unread = origin.kind == "assumed" and origin.where and setting.name in _IN_THE_SUBJECT
-            if unsaid and (is_unread or not _goes_without_saying(job, setting)):
+            if unsaid and (is_unread or not _is_obvious(job, setting)):
                 library = origin.where if origin.kind == "library" else ""
                 phrases_by_library.setdefault(library, {})[_as_phrase(job, setting)] = None
     pieces: list[str] = []
@@ -95,8 +95,8 @@ def _is_change(wanted: str, installed: str | None) -> bool:
     return wanted.partition("+")[0] != (installed or "").partition("+")[0]
 
 
-def _goes_without_saying(job: Job, setting: Setting) -> bool:
-    """The first line already shows these, or they are the absence of something."""
+def _is_obvious(job: Job, setting: Setting) -> bool:
+    """Return whether to leave a setting out: the first line already shows it, or it only says that something is off."""
     if setting.name in ("method", "quant", "trainer", "gpus"):
         return True
     return (setting.name, setting_value(job, setting)) in _ABSENCES
