@@ -35,15 +35,15 @@ def fit_table(gathered: Gathered, *, has_command: bool = False) -> FitTable:
     gaps = [gap for job in jobs[:1] for gap in (*job.gaps, *media_gaps(job, model, None, has_command=has_command))]
     unpredicted = [result for result in results if isinstance(result, Skip)]
     skips = dict.fromkeys((*request.skipped, *(gap.skip for gap in gaps), *model.skipped, *unpredicted))
-    return FitTable(model, machine, cells, tuple(skips), _verdict(cells, gaps))
+    return FitTable(model, machine, cells, tuple(skips), _verdict(cells, gaps, model))
 
 
-def _verdict(cells: Sequence[LargestBatch], gaps: Sequence[Gap]) -> Verdict:
+def _verdict(cells: Sequence[LargestBatch], gaps: Sequence[Gap], model: Model) -> Verdict:
     """Return go where some job fits. The table is of memory alone, so only gaps in that figure count."""
     gaps = [gap for gap in gaps if gap.leaves_out]
-    if any(cell.batch_size for cell in cells):
+    if any(cell.batch_size for cell in cells) and model.figures_from != "namesake":
         return decide([], gaps).verdict
-    if gaps or not cells:
+    if gaps or not cells or model.is_borrowed:
         return decide([], [Gap("memory", "no job is known to fit")]).verdict
     return decide([OUT_OF_MEMORY.finding("error")], []).verdict
 
