@@ -47,6 +47,8 @@ LIBRARIES = (
     Library("xformers", ("trains",)),
     Library("llamafactory", (*_FRAMEWORK, "parsed")),
     Library("axolotl", _FRAMEWORK),
+    Library("verl", (*_FRAMEWORK, "often-a-checkout")),
+    Library("openrlhf", (*_FRAMEWORK, "often-a-checkout")),
 )
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
 
 from preflight.base.cache import Remember
 from preflight.base.findings import Finding, Skip
-from preflight.base.gaps import Gap, unread
+from preflight.base.gaps import RUN_IT, Gap, unread
 from preflight.data.length import with_data_length
 from preflight.job.gaps import media_gaps
 from preflight.job.layer import Request
@@ -94,5 +94,6 @@ def _predict(inputs: Inputs) -> tuple[Facts, Gap | None]:
     predicted = estimate_memory(machine, model, job) if model else None
     facts = Facts(machine, model, job, None, inputs.matrix, inputs.data, inputs.live, inputs.rehearsal)
     if isinstance(predicted, Skip):
-        return facts, unread(*predicted, "Add `--rehearse`, which measures it.")
+        next_step = "Add `--rehearse`, which measures it." if job.trainer_spec.has_memory_figure else RUN_IT
+        return facts, unread(*predicted, next_step)
     return facts._replace(estimate=predicted), None

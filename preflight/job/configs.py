@@ -14,7 +14,7 @@ from preflight.job.formats import accelerate, adapter
 from preflight.job.formats.datasets import find_named, read_data
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.keys import Key, read_keys, unknown_keys
-from preflight.job.formats.reading import Reading, plain_word
+from preflight.job.formats.reading import Reading, plain_key
 from preflight.job.invocation import Invocation
 from preflight.job.layer import ABSENT_DEEPSPEED, Decision, Request
 from preflight.job.record import Origin
@@ -145,8 +145,8 @@ def _invocation(reading: Reading, table: Sequence[Key]) -> Invocation:
     return Invocation(
         file=reading.source.where if reading.source.kind == "file" else "",
         values={key: value for key, value in reading.config.items() if key not in hidden},
-        typed=tuple(plain_word(key) for key in reading.config if reading.origin(key).kind == "command"),
-        unread=tuple(plain_word(key) for key in reading.config if key in hidden),
+        typed=tuple(plain_key(key) for key in reading.config if reading.origin(key).kind == "command"),
+        unread=tuple(plain_key(key) for key in reading.config if key in hidden),
         refusals=tuple(reading.refusals),
     )
 

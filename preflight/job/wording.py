@@ -127,7 +127,7 @@ def _override(job: Job, key: str, value: object) -> str:
     if form == "--some-key value":
         return _flag(key, value)
     arguments = _place_of_arguments(job)
-    if form == "some_key=value" and arguments and arguments.kind == "file":
+    if form == "hydra" or (form == "some_key=value" and arguments and arguments.kind == "file"):
         return f"{key}={_argument(value)}"
     return f"--{key} {_argument(value)}"
 

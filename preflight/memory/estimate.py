@@ -54,6 +54,8 @@ def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
 
 
 def _devices(cards: Sequence[Gpu | None], machine: Machine, model: Model, job: Job) -> list[Device] | Skip:
+    if not job.trainer_spec.has_memory_figure:
+        return Skip("memory", f"preflight doesn't model the memory of {job.trainer_spec.title}")
     if not model.shape:
         return Skip("memory", f"the {model.model_type or 'unknown'} architecture isn't modelled")
     if job.device_map and job.strategy:

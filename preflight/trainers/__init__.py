@@ -15,6 +15,8 @@ TRAINERS = {
     "llamafactory": "preflight.trainers.llamafactory",
     "axolotl": "preflight.trainers.axolotl",
     "swift": "preflight.trainers.swift",
+    "verl": "preflight.trainers.verl",
+    "openrlhf": "preflight.trainers.openrlhf",
 }
 PLAIN_TRAINER = "transformers"  # what a job has where nothing names another
 

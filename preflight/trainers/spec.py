@@ -36,14 +36,16 @@ class Trainer(NamedTuple):
     is_its_config: Callable[[Config], bool] = lambda config: False
     commands: Mapping[str, str | None] = MappingProxyType({})  # each with its task, where the command tells it
     other_spellings: Mapping[str, str] = MappingProxyType({})  # of its program, or of a whole command
+    # The command that a program of another name stands for, told by its arguments.
+    command_by_arguments: Callable[[Sequence[str]], str | None] = lambda words: None
     classes: Mapping[str, str] = MappingProxyType({})  # its trainer classes, each with its task
     script_helpers: str = ""  # the module with the DEFAULTS of its dataclasses, and the FUNCTIONS that scripts call
 
     # How it is started.
-    launcher: Literal["accelerate", "torchrun"] = "accelerate"  # that its command starts by itself
+    launcher: Literal["accelerate", "torchrun", "none"] = "accelerate"  # that its command starts by itself
     launcher_presets: Mapping[str, Mapping[str, str]] = MappingProxyType({})  # each as `accelerate launch` flags
     variables: Sequence[Key] = ()  # the environment variables that change its job
-    override_form: Literal["--some_key value", "--some-key value", "some_key=value"] = "--some_key value"
+    override_form: Literal["--some_key value", "--some-key value", "some_key=value", "hydra"] = "--some_key value"
     needs: tuple[str, ...] = ()  # libraries, besides torch, transformers and those that the job's settings need
     skips_version_checks: str = ""  # the variable with which it starts on any versions
 
@@ -77,3 +79,8 @@ class Trainer(NamedTuple):
     saves_at_the_end: bool = False
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
     is_modelled: bool = True  # false where the plain Trainer stands in for it, in memory and in a rehearsal
+    has_memory_figure: bool = True  # false where it trains too differently for that, so that its jobs are never go
+
+    @property
+    def flag_start(self) -> str:
+        return "" if self.override_form == "hydra" else "--"

@@ -86,7 +86,7 @@ class Start(NamedTuple):
     def _origin(self, key: str) -> Origin:
         invocation = self.invocation
         if key in invocation.typed or not invocation.file:
-            return FROM_COMMAND
+            return FROM_COMMAND._replace(key=self.job.trainer_spec.flag_start)
         return Origin("script" if invocation.file.endswith((".py", ".ipynb")) else "file", invocation.file)
 
 

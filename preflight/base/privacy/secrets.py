@@ -58,7 +58,7 @@ def stand_in_for(name: str, value: object) -> str | None:
     """Return the placeholder for the value of a key, a flag or a variable, or None if the value may be shown."""
     if not isinstance(value, (str, int)) or isinstance(value, bool) or re.fullmatch(_PLACEHOLDER, str(value), re.I):
         return None
-    if is_secret_name(name):
+    if is_secret_name(name) or _snake_case(name) == "use_wandb":  # elsewhere a switch, and in OpenRLHF the API key
         return HIDDEN
     name = _snake_case(name)
     if re.search(_HOST_NAME, name) and not re.fullmatch(_LOCAL, str(value).strip("'\"")):

@@ -11,7 +11,7 @@ from preflight.job.command.record import PYTHON, Launch, program_name
 from preflight.job.command.shell import CONDA_ENV, UNKNOWN, VIRTUAL_ENV
 from preflight.machine.system import find_program
 
-_ACTIVATED = "the environment that the script activates"
+_ACTIVATED = "the job's own environment"
 _LAUNCHER_HEAD = 1024  # bytes, enough for the first two lines of an installed script
 
 

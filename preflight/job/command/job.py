@@ -9,18 +9,19 @@ from preflight.base.findings import Skip
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
 from preflight.job.command.earlier_files import with_written_files
 from preflight.job.command.named_files import with_missing_files
+from preflight.job.command.prefixes import RAY_JOB
 from preflight.job.command.processes import UNKNOWN_SIZE, read_launcher
 from preflight.job.command.record import Launch
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.train_args import without_secrets
-from preflight.job.command.trainer_job import read_trainer_job
+from preflight.job.command.trainer_job import UNKNOWN_FOLDER, read_trainer_job
 from preflight.job.command.unknown_words import unknown_count, unknown_word_gaps
 from preflight.job.configs import under_launcher
 from preflight.job.invocation import Invocation
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Origin
-from preflight.machine.record import Machine
+from preflight.machine.record import GPU_COUNT_UNKNOWN, Machine
 from preflight.machine.visible import VARIABLE, visible_gpus
 from preflight.model.sources import catalogue
 from preflight.model.sources.names import is_hub_id
@@ -51,13 +52,16 @@ def read_command(
 
         machine, gaps = on_its_node(machine, launch.allocation, is_described=is_described)
         configs = configs.with_notes(*gaps)
+    if RAY_JOB in launch.prefixes:
+        machine = machine._replace(skipped=(*machine.skipped, Skip(GPU_COUNT_UNKNOWN, "Ray may have other nodes")))
     with with_written_files(launch) as ready:
         found = _read(ready, configs, machine, is_elsewhere=is_elsewhere)
     request = _without_absent_data(found.request).with_notes(*launch.gaps)
-    request = _with_published_model(request) if is_elsewhere else request
     model = request.layer["model"].value if "model" in request.layer else ""
-    is_folder = not is_hub_id(model)
-    may_lack_model = launch.earlier.names(launch.path(model)) or (is_folder and (is_elsewhere or launch.may_get(model)))
+    is_out_of_sight = is_elsewhere or model.startswith(UNKNOWN_FOLDER)
+    is_to_come = launch.earlier.names(launch.path(model)) or (not is_hub_id(model) and launch.may_get(model))
+    may_lack_model = is_to_come or (is_out_of_sight and not is_hub_id(model))
+    request = _with_published_model(request) if is_out_of_sight else request
     return found._replace(request=request, may_lack_model=may_lack_model)
 
 

@@ -12,7 +12,14 @@ from preflight.base.files import as_text, read_small_file
 from preflight.job.command.choice import Candidate, the_job_among
 from preflight.job.command.earlier_files import files_before
 from preflight.job.command.prefixes import PREFIXES, after_prefix
-from preflight.job.command.programs import from_program, from_target, is_known_program, supported, with_subcommand
+from preflight.job.command.programs import (
+    command_by_arguments,
+    from_program,
+    from_target,
+    is_known_program,
+    supported,
+    with_subcommand,
+)
 from preflight.job.command.record import Launch, NotTrainingError, program_name
 from preflight.job.command.shell import MOST_NESTED, UNKNOWN
 from preflight.job.command.shell.dialects import DIALECT_BY_SUFFIX, Dialect, as_bash, pasted_text, pasted_words
@@ -79,6 +86,8 @@ class _Search:
             return from_target(words, launch, is_module=False)
         if UNKNOWN in name and rest:
             launch = launch.with_gap("only the shell knows which program starts the job", _WRITE_IT_OUT)
+            if "=" in rest[0] and (command := command_by_arguments(rest)):
+                return launch._replace(command=command, words=tuple(rest))
             return self.in_words(["python"] * (rest[0] in ("-m", "-u")) + rest, launch, depth + 1)
         return from_program(name, rest, launch._replace(program=launch.program or words[0]))
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import NamedTuple, Sequence
 
 from preflight.job.command.options import leading_options
-from preflight.job.command.record import Launch
-from preflight.job.command.shell import UNKNOWN
+from preflight.job.command.record import Allocation, Launch
+from preflight.job.command.shell import UNKNOWN, VIRTUAL_ENV
 
 RAY_JOB = "ray job submit"
+_LOCAL = re.compile(r"^auto$|\b(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b")
 
 
 class Prefix(NamedTuple):
@@ -66,6 +68,9 @@ def after_prefix(name: str, words: Sequence[str], launch: Launch) -> tuple[Launc
         launch = launch.with_variables(dict.fromkeys((*removed, *filter(None, [options.get("unset")]))))
     if name == "sudo" and not any("E" in option or option == "preserve_env" for option in options):
         launch = launch._replace(variables={})
+    if name == RAY_JOB and not _LOCAL.search(options.get("address") or launch.environment.get("RAY_ADDRESS", "auto")):
+        # The cluster has cards and packages of its own.
+        launch = launch.with_variables({VIRTUAL_ENV: UNKNOWN})._replace(allocation=launch.allocation or Allocation())
     if name == RAY_JOB or prefix is _CONTAINER:  # they see other files than these
         launch = launch._replace(earlier=launch.earlier._replace(may_be_any=True))
     return launch, [] if name == "command" and "v" in options else rest[operands:]

@@ -41,6 +41,8 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
     if not launch.trainer:
         return Processes(_tasks(launch), {})
     trainer = trainer_named(launch.trainer)
+    if trainer.launcher == "none":
+        return Processes(Request({}), {})
     if trainer.launcher == "torchrun":
         counts = {name.lower(): value for name, value in launch.variables.items()}
         is_spread = cards > 1 or "nproc_per_node" in counts or "force_torchrun" in counts

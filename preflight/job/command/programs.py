@@ -56,6 +56,10 @@ def with_subcommand(name: str, rest: Sequence[str]) -> tuple[str, list[str]]:
     return name, rest
 
 
+def command_by_arguments(words: Sequence[str]) -> str | None:
+    return next(filter(None, (spec.command_by_arguments(words) for _, spec in all_trainers())), None)
+
+
 def is_known_program(name: str) -> bool:
     return bool(PYTHON.fullmatch(name)) or name in (*_LAUNCHERS, *trainer_by_command())
 
@@ -89,8 +93,9 @@ def from_target(words: Sequence[str], launch: Launch, *, is_module: bool) -> Lau
     if not words or (is_module and words[0] in ("pip", "venv")):
         raise NotTrainingError("the training command names no script")
     module = words[0] if is_module else os.path.splitext(words[0])[0].replace("/", ".")
-    if module in trainer_by_command() and (is_module or "." in module):
-        return launch._replace(command=module, words=tuple(words[1:]))
+    is_own = module in trainer_by_command() and (is_module or "." in module)
+    if command := module if is_own else command_by_arguments(words[1:]):
+        return launch._replace(command=command, words=tuple(words[1:]))
     if (is_module or "." in module) and (module in _other_spellings() or module in _LAUNCHERS):
         return from_program(*with_subcommand(module, words[1:]), launch)
     return launch._replace(script=words[0], is_module=is_module, words=tuple(words[1:]))

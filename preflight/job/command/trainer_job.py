@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from preflight.base.errors import InputError
+from preflight.base.gaps import unread
 from preflight.job.command.earlier_files import not_written_yet
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import read_arguments
@@ -14,11 +15,13 @@ from preflight.job.command.unknown_words import is_open
 from preflight.job.configs import read_arguments as read_flags_as_keys
 from preflight.job.configs import read_config
 from preflight.job.formats.keys import read_keys
-from preflight.job.formats.reading import Reading, plain_word
+from preflight.job.formats.reading import Reading, plain_key
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, FROM_COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN
 from preflight.trainers import trainer_named
+
+UNKNOWN_FOLDER = ".../"
 
 
 def read_trainer_job(launch: Launch) -> Request:
@@ -31,16 +34,20 @@ def read_trainer_job(launch: Launch) -> Request:
     if typed is None and not launch.words:
         raise InputError(f"{launch.command} needs a config file or arguments")
     path = typed and _config_path(typed, launch)
-    request = read_config(path, trainer, overrides) if path else read_flags_as_keys(overrides, FROM_COMMAND, trainer)
+    source = FROM_COMMAND._replace(key=spec.flag_start)
+    request = read_config(path, trainer, overrides) if path else read_flags_as_keys(overrides, source, trainer)
     unknown = [key for key, value in arguments.values.items() if value is UNKNOWN]
     lacks_config = not path and (typed is not None or "config" in unknown)
     # The command replaces the config's value, and no default applies.
     replaced = {row.setting for row in spec.keys if row.setting and row.name in unknown}
-    unread = {row.setting for row in spec.keys if row.setting and lacks_config} | replaced
+    undecided = {row.setting for row in spec.keys if row.setting and lacks_config} | replaced
     request = request._replace(
         layer={name: said for name, said in request.layer.items() if name not in replaced},
-        unread={**request.unread, **dict.fromkeys(sorted(unread), COMMAND)},
+        unread={**request.unread, **dict.fromkeys(sorted(undecided), COMMAND)},
     ).with_notes(*([not_written_yet(typed)] if typed and not path else []))
+
+    for key in (row.name for row in spec.keys if row.setting == "model" and row.name in unknown):
+        request = _with_model_named(arguments.texts[key][-1], source._replace(key=source.key + key), request)
 
     environment = launch.environment
     variables = {row.name: environment[row.name] for row in spec.variables if row.name in environment}
@@ -52,17 +59,26 @@ def read_trainer_job(launch: Launch) -> Request:
     request.layer["trainer"] = Decision(trainer, origin)
     if task := spec.commands[launch.command]:
         request.layer["objective"] = Decision(task, origin)
-    given = [plain_word(key) for key in unknown if key not in launch.optional]
+    given = [plain_key(key) for key in unknown if key not in launch.optional]
     invocation = request.invocation._replace(
         program=launch.command,
         values={key: value for key, value in request.invocation.values.items() if key not in unknown},
         typed=tuple(dict.fromkeys((*request.invocation.typed, *given))),
         unread=tuple(dict.fromkeys((*request.invocation.unread, *given))),
-        optional=tuple(map(plain_word, launch.optional)),
+        optional=tuple(map(plain_key, launch.optional)),
         is_open=lacks_config or is_open(arguments),
         variables={name: value for name, value in variables.items() if UNKNOWN_TEXT not in value},
     )
     return request._replace(invocation=invocation)
+
+
+def _with_model_named(path: str, origin: Origin, request: Request) -> Request:
+    """Return the request with the model whose folder has a known name, in a place that only the shell knows."""
+    name = path.rstrip("/").rpartition("/")[2]
+    if UNKNOWN_TEXT in name or not name:
+        return request
+    gap = unread("command", f"only the shell knows where {name[:100]} is", "Name its folder with --model.")
+    return request.overridden_by(Request({"model": Decision(f"{UNKNOWN_FOLDER}{name}", origin)}, gaps=(gap,)))
 
 
 def _config_path(typed: str, launch: Launch) -> str | None:

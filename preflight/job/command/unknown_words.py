@@ -12,7 +12,7 @@ from preflight.job.command.options import Arguments, read_arguments
 from preflight.job.command.record import Launch
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.formats.keys import read_keys, unknown_keys
-from preflight.job.formats.reading import Reading, plain_word
+from preflight.job.formats.reading import Reading, plain_key
 from preflight.job.layer import Request
 from preflight.job.record import FROM_COMMAND
 from preflight.job.script.parsers import UNKNOWN
@@ -43,7 +43,8 @@ def unknown_word_gaps(launch: Launch, request: Request, launcher: Request) -> It
     names = [name for name, value in arguments.values.items() if value is UNKNOWN]
     decisive = _decisive(names, launch.trainer, request.invocation.values) if launch.trainer and names else []
     decisive += [name for name in names if name == "deepspeed" or names_config(name, "any.json")]
-    unknown = [*(f"--{plain_word(name)}" for name in dict.fromkeys(decisive)), *unknown_count(launch, launcher)]
+    start = trainer_named(launch.trainer).flag_start if launch.trainer else "--"
+    unknown = [*(start + plain_key(name) for name in dict.fromkeys(decisive)), *unknown_count(launch, launcher)]
     if unknown or is_open(arguments):
         what = ", ".join(unknown[:_MOST_NAMED]) or "some of the arguments"
         next_step = "Export its variables first, or write their values in the command."

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, Iterable, Mapping
 
 from preflight.base.errors import InputError
+from preflight.base.files import DEPTH_LIMIT
 from preflight.base.findings import Skip
 from preflight.base.gaps import UNKNOWN_KEY, Gap, SavesFrom, not_modelled, unread
 from preflight.base.privacy.secrets import HIDDEN
@@ -158,6 +159,11 @@ def plain_word(word: object) -> str:
     text = str(word)
     is_random = re.search(r"(?=[a-zA-Z]*\d)(?=\d*[a-zA-Z])[a-zA-Z\d]{10}", text)
     return HIDDEN if is_random or len(text) > _LONGEST_WORD else text
+
+
+def plain_key(key: str) -> str:
+    """Return a key that may be shown. One with sections may be long."""
+    return ".".join(map(plain_word, key.split(".")[:DEPTH_LIMIT]))
 
 
 def unknown_key_gaps(origins: Iterable[Origin]) -> list[Gap]:

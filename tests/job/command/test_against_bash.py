@@ -1,4 +1,4 @@
-"""Random scripts give the same words here as in bash. They hold only builtins, and `echo` is made to print each argument apart."""
+"""Random scripts give the same words here as in bash. They hold only builtins and `cat`."""
 
 import random
 import shutil
@@ -9,6 +9,7 @@ import pytest
 from preflight.job.command.shell.follow import commands_in
 
 BASH = shutil.which("bash")
+# It marks where each word and each command ends.
 SHOW = r"""echo() { for word; do printf '%s\1' "$word"; done; printf '\2'; }"""
 ARGUMENTS = ("one", "two words", "", "-x", "7")
 START = "A=a; B='b  c'; C=; N=3; M=-4; L=(x 'y z' ''); E=(); P=/data/run.v1/model.tar.gz; unset U\n"
@@ -31,7 +32,8 @@ TEXTS = (
     r"\$A",
 )
 PARAMETERS = """
-    $A/ $B. $C- $N: ${A} ${B} ${C} $1 $2 $3 ${9} $# $@ $* ${@:2} ${@:2:2} ${L[@]} ${L[*]} ${L[1]} ${L[N-3]} ${L[-2]} ${E[@]} ${#L[@]}
+    $A/ $B. $C- $N: ${A}
+    ${B} ${C} $1 $2 $3 ${9} $# $@ $* ${@:2} ${@:2:2} ${L[@]} ${L[*]} ${L[1]} ${L[N-3]} ${L[-2]} ${E[@]} ${#L[@]}
     ${#B} ${L[@]:1} ${P##*/} ${P#*/} ${P%.*} ${P%%.*} ${P%/*} ${P/a/A} ${P//[.a]/_} ${P/#?/=} ${P/%gz/xz} ${P:1:4}
     ${P:N} ${P:2:-3} ${B^^} ${A^} ${B,,} ${L[@]/x/w} ${P//\\//-} ${E[@]+"${E[@]}"} ${L[@]+"${L[@]}"}
 """

@@ -274,7 +274,8 @@ def test_the_packages_here_are_not_blamed_for_another_environment():
 
 
 PIECES = r"""
-    python a.py if then else fi for in do done while case esac { } ( ) (( )) [ ] [[ ]] ; ;; && | & < << <<< > $ ${ $( $((
+    python a.py if then else fi for in do done while case esac { } ( ) (( )) [ ] [[ ]] ; ;; && | & < << <<< >
+    $ ${ $( $((
     ` ' " \ # = += A A= $A ${A[@]} : - % %A% / * ^ @ @( , 1 .. set shift read local cd eval source exit return break
     getopts sbatch srun --wrap -N --gres=gpu: --mem= bash -c $env:A param goto ²
 """

@@ -45,7 +45,7 @@ def test_variables_are_known_where_the_request_fixes_them(tmp_path):
     "command",
     [
         "sbatch --gres=gpu:8 --wrap 'accelerate launch train.py'",
-        "sbatch <<EOF\n#!/bin/sh\n#SBATCH --gpus-per-node=8\ntorchrun --nproc_per_node \\$SLURM_GPUS_ON_NODE train.py\nEOF",
+        "sbatch <<EOF\n#SBATCH --gpus-per-node=8\ntorchrun --nproc_per_node \\$SLURM_GPUS_ON_NODE train.py\nEOF",
         "srun --gpus 8 --pty deepspeed train.py",
         "salloc -N1 --ntasks-per-node=8 --gres=gpu:8 srun python train.py",
     ],
