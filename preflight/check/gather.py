@@ -65,6 +65,7 @@ class Gathered(NamedTuple):
     model: Model | None
     planned_with: Mapping[str, str]  # the known-good set that stands in for a missing torch
     where: Where = Where()  # with the command's interpreter
+    own_arguments: tuple[str, ...] = ()  # of its script, whose values stay out of the report
 
 
 def gather(
@@ -74,10 +75,13 @@ def gather(
     given, flagged = read_configs(configs), read_flags(flags)
     environment: Mapping[str, str] = os.environ
     own_quantization, may_lack_model = None, False
+    own_arguments: tuple[str, ...] = ()
     if command is None:
         machine = gather_machine(where)
     else:
-        where, (given, machine, environment, own_quantization, may_lack_model) = _gather_command(command, given, where)
+        where, (given, machine, environment, own_quantization, may_lack_model, own_arguments) = _gather_command(
+            command, given, where
+        )
         given = _without_replaced_parallelism(given, flagged)
     given, model = locate_model(
         given.overridden_by(flagged), environment, may_be_absent=may_lack_model and "model" not in flagged.layer
@@ -95,7 +99,7 @@ def gather(
         machine = with_model_code(machine, model.model_type, model.imports | model.revision_imports)
     if saved and machine.gpu_assumed and machine.gpus and "gpus" in given.layer:  # the same plan, with more cards
         machine = machine._replace(gpus=machine.gpus[:1] * given.layer["gpus"].value)
-    gathered = Gathered(request, machine, model, planned_in(saved, where.file_name), where)
+    gathered = Gathered(request, machine, model, planned_in(saved, where.file_name), where, own_arguments)
     return gathered if where.assume_gpu is None else _planned(gathered, where.assume_gpu)
 
 

@@ -38,7 +38,15 @@ def run_check(
     options = CheckOptions(command_text(command), tuple(configs), tuple(ignore), strict)
     options, matrix = over_saved_options(options, saved_options(where.saved, where.file_name), matrix, where.file_name)
     known_ids(options.ignore, matrix)  # a mistyped id is refused before any wait
-    request, machine, model, planned_with, where = gather(flags, configs, where, command)
+    request, machine, model, planned_with, where, own_arguments = gather(flags, configs, where, command)
+    if rehearse is not None and machine.is_allocated:
+        raise InputError(
+            "--rehearse runs the job on this machine, so run it inside the allocation, without sbatch or srun"
+        )
+    if own_arguments and options.command:
+        from preflight.base.privacy.command import without_values_of
+
+        options = options._replace(command=without_values_of(options.command, own_arguments))
     request, data = gather_data(request, model, where)
     changes_job = configs or command or where.assume_gpu or any(value is not None for value in flags.values())
     run = saved_run(where.saved, where.file_name)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import re
+from typing import Collection
 
 from preflight.base.privacy.names import HOST, USER
 from preflight.base.privacy.secrets import HIDDEN, stand_in_for
 from preflight.base.privacy.variables import RECORDED_VARIABLES
 
 _WORD = r"""(?s)(?:"(?:\\.|[^"\\])*"|'[^']*'|\\[^\r\n]|(?!&&)[^\s;|()\\])+"""
-# Options whose names don't say what they hold: srun's, and DeepSpeed's lists of hosts.
+# Options whose names don't say what they hold: Slurm's, and DeepSpeed's lists of hosts.
+_SLURM = {"-w": HOST, "-x": HOST, "--exclude": HOST, "-A": USER}
 _BY_PROGRAM = {
-    "srun": {"-w": HOST, "-x": HOST, "--exclude": HOST, "-A": USER},
+    **dict.fromkeys(("srun", "sbatch", "salloc"), _SLURM),
     "deepspeed": {"-i": HOST, "--include": HOST, "-e": HOST, "--exclude": HOST},
 }
+# A variable as PowerShell, a notebook and Ray's overrides set it.
+_OTHER_ASSIGNMENT = r"""(?i)(\$env:|%env +|\benv_vars\.)(\w+)( *= *| +(?=[^-\s`]))("[^"]*"|'[^']*'|[^\s;'"]+)"""
 _VARIABLE = r"[A-Z][A-Z0-9_]*"
 
 
@@ -50,4 +54,19 @@ def without_private_values(command: str, hidden: dict[str, str]) -> str:
         stand_in = hide(name, value) or (HIDDEN if is_unlisted else None)
         return f"{name}={stand_in}" if stand_in else word
 
+    def shown_variable(match: re.Match[str]) -> str:
+        name, value = match[2], match[4].strip("'\"")
+        return match[0] if name in RECORDED_VARIABLES else match[1] + name + match[3] + (hide(name, value) or HIDDEN)
+
+    if "env" in command.lower():
+        command = re.sub(_OTHER_ASSIGNMENT, shown_variable, command)
     return re.sub(_WORD, shown, command)
+
+
+def without_values_of(command: str, options: Collection[str]) -> str:
+    """Return the command without the text given to these options. Their names have underscores for dashes."""
+    value = r"(?![-<>&])" + _WORD[len("(?s)") :]
+    for option in options:
+        name = "[-_]".join(map(re.escape, option.split("_")))
+        command = re.sub(rf"(?s)(?<![\w-])(-{{1,2}}{name}[= ]){value}(?: +{value})*", rf"\1{HIDDEN}", command)
+    return command

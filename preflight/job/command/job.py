@@ -9,6 +9,8 @@ from preflight.base.findings import Skip
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
 from preflight.job.command.earlier_files import with_written_files
 from preflight.job.command.named_files import with_missing_files
+from preflight.job.command.names import argument_in, names_config
+from preflight.job.command.options import read_arguments
 from preflight.job.command.prefixes import RAY_JOB
 from preflight.job.command.processes import UNKNOWN_SIZE, read_launcher
 from preflight.job.command.record import Launch
@@ -18,6 +20,7 @@ from preflight.job.command.train_args import without_secrets
 from preflight.job.command.trainer_job import UNKNOWN_FOLDER, read_trainer_job
 from preflight.job.command.unknown_words import unknown_count, unknown_word_gaps
 from preflight.job.configs import under_launcher
+from preflight.job.formats.keys import unknown_keys
 from preflight.job.invocation import Invocation
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Origin
@@ -25,6 +28,7 @@ from preflight.machine.record import GPU_COUNT_UNKNOWN, Machine
 from preflight.machine.visible import VARIABLE, visible_gpus
 from preflight.model.sources import catalogue
 from preflight.model.sources.names import is_hub_id
+from preflight.trainers import PLAIN_TRAINER, trainer_named
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 
@@ -35,6 +39,7 @@ class CommandJob(NamedTuple):
     variables: Mapping[str, str]  # the whole environment that it starts in
     own_quantization: int | None = None  # the bits to which the model's own code packs it
     may_lack_model: bool = False  # its folder is on another machine, or an earlier command may create it
+    own_arguments: tuple[str, ...] = ()  # a script's options that hold text and that no library or rule knows
 
 
 def read_command(
@@ -62,7 +67,7 @@ def read_command(
     is_to_come = launch.earlier.names(launch.path(model)) or (not is_hub_id(model) and launch.may_get(model))
     may_lack_model = is_to_come or (is_out_of_sight and not is_hub_id(model))
     request = _with_published_model(request) if is_out_of_sight else request
-    return found._replace(request=request, may_lack_model=may_lack_model)
+    return found._replace(request=request, may_lack_model=may_lack_model, own_arguments=_own_arguments(launch, request))
 
 
 def _read(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool) -> CommandJob:
@@ -98,6 +103,15 @@ def _read(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: b
         {name: value for name, value in launch.environment.items() if UNKNOWN_TEXT not in value},
         own_quantization,
     )
+
+
+def _own_arguments(launch: Launch, request: Request) -> tuple[str, ...]:
+    if launch.trainer:
+        return ()
+    values = read_arguments(launch.words).values
+    known = {*request.train_args, *(argument_in(said.origin) for said in request.layer.values())}
+    texts = [name for name, value in values.items() if isinstance(value, (str, list)) and not names_config(name, value)]
+    return tuple(name for name in unknown_keys(trainer_named(PLAIN_TRAINER).keys, texts) if name not in known)
 
 
 def _with_variables(machine: Machine, changes: Mapping[str, str | None]) -> Machine:

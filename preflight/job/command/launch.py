@@ -23,8 +23,8 @@ from preflight.job.command.programs import (
 from preflight.job.command.record import Launch, NotTrainingError, program_name
 from preflight.job.command.shell import MOST_NESTED, UNKNOWN
 from preflight.job.command.shell.dialects import DIALECT_BY_SUFFIX, Dialect, as_bash, pasted_text, pasted_words
-from preflight.job.command.shell.flow import Steps
 from preflight.job.command.shell.follow import Command, commands_in, refuse_if_too_long
+from preflight.job.command.shell.state import Steps
 from preflight.job.command.slurm import allocated, directives_in, in_step, slurm_options
 
 __all__ = ["Launch", "parse_command"]
@@ -146,7 +146,7 @@ class _Search:
         for number, command in enumerate(commands):
             start = launch.with_variables(command.variables).in_folder(command.folder)
             start = start._replace(earlier=files_before(command, commands, start.earlier))
-            self.steps.count(number // 20)
+            self.steps.count(bin(command.may_follow).count("1") // 3)
             for doubt in command.doubts:
                 start = start.with_gap(doubt, _WRITE_IT_OUT)
             try:

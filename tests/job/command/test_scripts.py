@@ -289,3 +289,19 @@ def test_any_script_is_read_or_refused(tmp_path, pieces, suffix):
     (tmp_path / f"run.{suffix}").write_text("".join(pieces) + f"\n{TRAIN}", encoding="utf-8")
     with contextlib.suppress(InputError):
         assert job_of(f"run.{suffix}").gpus >= 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        '$env:HF_TOKEN = "s3cret"; python train.py',
+        "%env MINE s3cret\n!python train.py",
+        "set MINE=s3cret && python train.py",
+        "srun -A s3cret python train.py",
+        "python train.py --customer s3cret 'more s3cret' --team=s3cret",
+        "python -m verl.trainer.main_ppo +ray_kwargs.ray_init.runtime_env.env_vars.MINE=s3cret",
+    ],
+)
+def test_private_words_stay_out_of_the_report(command):
+    report = preflight.check(command=f"{command} --optim adafactor", assume_gpu="A100").to_dict()
+    assert "s3cret" not in str(report) and report["request"]["command"].endswith("--optim adafactor")

@@ -94,9 +94,10 @@ def test_only_exported_variables_reach_a_command():
         ("A=(x);" + 'A+=("${A[@]}");' * 40, "limit"),
         ("for a in {1..99}; do for b in {1..99}; do for c in {1..99}; do :; done; done; done", "steps"),
         ("f() { f; }; f", "nested"),
+        ("a " + "$(( " * 24 + ") " * 47, "parenthesis"),
         ("a " + "$(b " * 5000, "nested"),
     ],
-    ids=["quote", "fi", "done", "long", "doubling", "array", "loops", "recursion", "deep"],
+    ids=["quote", "fi", "done", "long", "doubling", "array", "loops", "recursion", "subshells", "deep"],
 )
 def test_refusals(text, cause):
     with pytest.raises(InputError, match=cause):

@@ -21,8 +21,10 @@ _PROMPTS = (
     re.compile(_ENVIRONMENT + r"(?:PS )?[A-Z]:\\[^\n>]{0,200}> ?", re.MULTILINE),
     re.compile(r"(?:\A\s*|(?<=[\\^`]\n))(?:>>?|More\?) (?=[ \t]*(?:-|\w+(?:[ =]|\.\w+\.|\.py)))"),
 )
-_POWERSHELL = re.compile(r"(?i)\$env:|[ \t]`[ \t]*\n|\APS [A-Z]:|^\s*\$\w+ += ", re.MULTILINE)
-_CMD = re.compile(r'(?i)\^[ \t]*\n|(?:^|&)\s*@?(?:set\s+(?:/[ap]\s+)?"?\w+=|echo off)|\A[A-Z]:\\[^\n]*>', re.MULTILINE)
+_POWERSHELL = re.compile(r"(?i)\$env:|[ \t]`[ \t]*\n|\APS [A-Z]:|^[ \t]{0,40}\$\w+ += ", re.MULTILINE)
+_CMD = re.compile(
+    r'(?i)\^[ \t]*\n|(?:^|&)[ \t]{0,40}@?(?:set\s+(?:/[ap]\s+)?"?\w+=|echo off)|\A[A-Z]:\\[^\n]*>', re.MULTILINE
+)
 _NOTEBOOK_LINE = re.compile(r"^[ \t]*(?:!(?=\S)|\A! |%(?=cd |pip |conda ))", re.MULTILINE)
 
 

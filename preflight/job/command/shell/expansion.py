@@ -14,6 +14,7 @@ from preflight.job.command.shell.state import State, Value, within_limit
 from preflight.job.command.shell.syntax import Parameter, Text, Word, bare_text
 
 BLANKS = " \t\n"
+_MATCHED_A_STEP = 10  # characters
 _HOME = re.compile(r"^([A-Za-z_]\w*=)?~(?=/|$)")
 
 
@@ -156,6 +157,7 @@ class Expander:
 
     def _edited(self, text: str, part: Parameter) -> str:
         operator = part.operator
+        self.state.steps.count(len(text) // _MATCHED_A_STEP)
         if operator[0] in "#%":
             return self.pattern(part.operand).trimmed(text, operator)
         if operator[0] == "/":

@@ -5,34 +5,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any, Callable, Iterable, Sequence
 
-from preflight.base.errors import InputError
 from preflight.job.command.shell import UNKNOWN, syntax
 from preflight.job.command.shell.conditions import Condition, assume_equal
 from preflight.job.command.shell.expansion import Expander
 from preflight.job.command.shell.state import State, distinct
 from preflight.job.command.shell.syntax import Node, Word, bare_text
 
-STEP_LIMIT = 50_000
+_VARIABLES_A_STEP = 50  # a state with many takes longer to copy and compare
 _MOST_TURNS = 200  # of a loop, before its variables are taken as unknown
-
-
-class Steps:
-    """The work done on one command, with all the scripts that it starts."""
-
-    def __init__(self) -> None:
-        self.done = 0
-
-    def count(self, steps: int = 1) -> None:
-        self.done += steps
-        if self.done > STEP_LIMIT:
-            raise InputError(f"the training command takes more than the limit of {STEP_LIMIT:,} steps to follow")
 
 
 class Flow(ABC):
     """Each method takes one state, which it may change, and returns the states that may follow."""
 
-    def __init__(self, steps: Steps) -> None:
-        self.steps = steps
+    def __init__(self) -> None:
         self.tested_files: set[str] = set()
         self.method_by_kind: dict[type, Callable[[Any, State], list[State]]] = {
             syntax.Simple: self.simple,
@@ -55,7 +41,7 @@ class Flow(ABC):
     def run(self, node: Node, states: Iterable[State]) -> list[State]:
         after = []
         for state in states:
-            self.steps.count()
+            state.steps.count(1 + len(state.variables) // _VARIABLES_A_STEP)
             after += [state] if state.leaving else self.method_by_kind[type(node)](node, state)
         return distinct(after) if len(after) > 1 else after
 
@@ -144,7 +130,7 @@ class Flow(ABC):
         done: list[State] = []
         for arm in node.arms:
             for pattern in arm.patterns:
-                self.steps.count()
+                state.steps.count()
                 for one in untaken:
                     one.succeeded = Expander(one, is_test=True).pattern(pattern).matches(text)
                 matched, untaken = _by_success(untaken)
@@ -197,7 +183,8 @@ def _repeated(turn: Callable[[list[State]], tuple[list[State], list[State]]], st
         before = states[0].fork()
         states, left = turn(states)
         done, turns = distinct(done + left), turns + 1
-        if states and (any(not one.leaving for one in done) or turns > _MOST_TURNS):
+        is_open = any(not one.leaving for one in done) or turns > _MOST_TURNS
+        if states and (is_open or all(map(before.is_like, states))):
             widened = before.fork()
             for one in states:
                 widened.absorb(one)

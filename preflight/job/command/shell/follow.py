@@ -11,9 +11,9 @@ from preflight.job.command.shell import LENGTH_LIMIT, MOST_NESTED, UNKNOWN, synt
 from preflight.job.command.shell.activation import follow_activation, is_set_up_file, prints_set_up
 from preflight.job.command.shell.builtins import BUILTINS, assign, declare
 from preflight.job.command.shell.expansion import Expander
-from preflight.job.command.shell.flow import Flow, Steps
+from preflight.job.command.shell.flow import Flow
 from preflight.job.command.shell.parser import DECLARERS, Parser
-from preflight.job.command.shell.state import State
+from preflight.job.command.shell.state import State, Steps
 from preflight.job.command.shell.syntax import bare_text
 
 # A script doesn't expect these to fail. Any other program may be a question, as `grep` and `nvidia-smi` are.
@@ -47,10 +47,10 @@ def commands_in(
 
     `script` is the path of the text's file. With `lacks_input`, a test of what was not given can't be decided.
     """
-    state = State(environment, arguments, folder)
+    state = State(environment, arguments, folder, steps or Steps())
     state.lacks_input = lacks_input
     state.variables.update(dict.fromkeys(("0", "BASH_SOURCE"), (script or UNKNOWN,)))
-    follower = _Follower(steps or Steps())
+    follower = _Follower()
     try:
         follower.follow(text, state, script)
     except RecursionError:
@@ -64,15 +64,15 @@ def refuse_if_too_long(length: int) -> None:
 
 
 class _Follower(Flow):
-    def __init__(self, steps: Steps) -> None:
-        super().__init__(steps)
+    def __init__(self) -> None:
+        super().__init__()
         self.commands: list[Command] = []
         self.depth = 0  # of functions, sourced files and `eval`
         self.functions_running = 0
 
     def follow(self, text: str, state: State, script: str = "") -> list[State]:
         refuse_if_too_long(len(text))
-        self.steps.count(len(text) // _CHARACTERS_A_STEP)
+        state.steps.count(len(text) // _CHARACTERS_A_STEP)
         parser = Parser(text.replace("\r\n", "\n") + "\n")
         tree = parser.commands_until()
         if script and parser.broken_lines:
@@ -96,7 +96,7 @@ class _Follower(Flow):
         before = {one.name: state.variables.get(one.name) for one in node.assignments}
         for assignment in node.assignments:
             assign(assignment, state)
-        self.steps.count(sum(map(len, (*words, *map(state.text, before)))) // _CHARACTERS_A_STEP)
+        state.steps.count(sum(map(len, (*words, *map(state.text, before)))) // _CHARACTERS_A_STEP)
         if not words:
             self._record(node, words, state)
             is_asked = any(isinstance(part, syntax.Substitution) for one in node.assignments for part in one.value)
@@ -140,7 +140,7 @@ class _Follower(Flow):
         outputs = tuple((one.operator, expander.text(one.target)) for one in writes)
         if not (words or outputs):
             return
-        self.steps.count(_STEPS_A_COMMAND)
+        state.steps.count(_STEPS_A_COMMAND)
         text, bit = expander.standard_input(node.redirections), 1 << len(self.commands)
         history = (state.may_follow, state.must_follow, state.doubts)
         self.commands.append(Command(tuple(words), state.exported_changes(), state.folder, text, outputs, *history))

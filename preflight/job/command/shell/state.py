@@ -14,12 +14,26 @@ from preflight.job.command.shell.syntax import Node
 Value = Union[Tuple[str, ...], Dict[str, str]]
 _Item = TypeVar("_Item")
 _MOST_STATES = 16
+_STEP_LIMIT = 50_000
 # The shell sets these anew for each run.
 _CHANGING = ("RANDOM", "SRANDOM", "SECONDS", "LINENO", "BASHPID", "PPID", "UID", "EUID", "HOSTNAME", "OSTYPE", "_")
 
 
+class Steps:
+    """The work done on one command, with all the scripts that it starts."""
+
+    def __init__(self) -> None:
+        self.done = 0
+
+    def count(self, steps: int = 1) -> None:
+        self.done += steps
+        if self.done > _STEP_LIMIT:
+            raise InputError(f"the training command takes more than the limit of {_STEP_LIMIT:,} steps to follow")
+
+
 class State:
-    def __init__(self, environment: Mapping[str, str], arguments: Sequence[str], folder: str = "") -> None:
+    def __init__(self, environment: Mapping[str, str], arguments: Sequence[str], folder: str, steps: Steps) -> None:
+        self.steps = steps
         self.environment = environment
         self.variables: dict[str, Value] = {}  # that the script has set
         self.exported: frozenset[str] = frozenset()

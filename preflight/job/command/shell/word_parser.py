@@ -29,6 +29,7 @@ class WordParser(ABC):
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = 0
+        self.subshell_starts: set[int] = set()  # remembered, since nested ones would double the work at each level
         self.broken_lines: list[int] = []  # where spaces follow a backslash that was meant to continue the line
 
     @abstractmethod
@@ -121,10 +122,11 @@ class WordParser(ABC):
     def arithmetic(self) -> Word | None:
         """Return the expression in `((...))`, or None where the parentheses are those of subshells."""
         start = self.position
-        if self.skip("(("):
+        if start not in self.subshell_starts and self.skip("(("):
             expression = self.word(")")
             if self.skip("))"):
                 return expression
+            self.subshell_starts.add(start)
         self.position = start
         return None
 
