@@ -48,25 +48,25 @@ def read_configs(paths: Iterable[str]) -> Request:
 
 
 def read_config(
-    path: str, trainer: str | None = None, overrides: Config = _NONE, *, taken: Iterable[str] = ()
+    path: str, trainer: str | None = None, overrides: Config = _NONE, *, taken: Iterable[str] = (), start: str = ""
 ) -> Request:
     """Return what one file says, with the DeepSpeed config that it names.
 
     `trainer` is the program that will read it, if known, and `overrides` are the keys that its command replaces.
-    `taken` are the keys that a script is seen to take for itself.
+    `taken` are the keys that a script is seen to take for itself. `start` is the folder that the job starts in.
     """
-    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken)
+    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken, start)
     return its_deepspeed.overridden_by(own)
 
 
 def read_arguments(
-    arguments: Config, source: Origin, trainer: str | None = None, *, taken: Iterable[str] = ()
+    arguments: Config, source: Origin, trainer: str | None = None, *, taken: Iterable[str] = (), start: str = ""
 ) -> Request:
     """Return what a command's or a script's arguments say, by the keys that a config would give them.
 
     Each origin is `source` with the key appended to its own, so `FROM_COMMAND` gives `--lora_r`.
     """
-    reading = Reading(arguments, source)
+    reading = Reading(arguments, source, start=start)
     return _named_deepspeed(reading, "deepspeed", "").overridden_by(_read_job(reading, "", trainer, taken))
 
 
@@ -97,11 +97,16 @@ def _read_settings(path: str) -> dict[str, Any]:
 
 
 def _read(
-    config: Config, path: str, trainer: str | None = None, overrides: Config = _NONE, taken: Iterable[str] = ()
+    config: Config,
+    path: str,
+    trainer: str | None = None,
+    overrides: Config = _NONE,
+    taken: Iterable[str] = (),
+    start: str = "",
 ) -> tuple[Request, Request]:
     """Return what the file says, and what the DeepSpeed config that it names says."""
     file_name, folder = os.path.basename(path), os.path.dirname(path) or os.curdir
-    reading = Reading(config, Origin("file", file_name), overrides)
+    reading = Reading(config, Origin("file", file_name), overrides, start=start)
     if accelerate.is_accelerate(config):
         return read_launcher_config(reading, folder)
     if adapter.is_adapter(config):
@@ -167,7 +172,7 @@ def _named_deepspeed(reading: Reading, key: str, folder: str) -> Request:
         return Request({})
     if isinstance(named, dict):
         return read_deepspeed(named, reading.origin(key).where)
-    path = find_named(str(named), folder)
+    path = find_named(str(named), folder, reading.start)
     if path is not None and os.path.isfile(path):
         return read_deepspeed(read_document(path), os.path.basename(path))
     reason = f"{reading.place(key)} names {str(named)[:200]}, which is not here, so ZeRO-3 is assumed"

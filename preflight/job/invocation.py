@@ -5,6 +5,8 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any, Literal, Mapping, NamedTuple
 
+from preflight.base.versions import Release
+
 Kind = Literal[
     "key",  # it has no such key
     "value",  # the value has the wrong type, or is not among its choices
@@ -25,6 +27,7 @@ class Refusal(NamedTuple):
     fix: str = ""  # in the trainer's own keys; empty where `wants` is the fix
     wants: tuple[str, ...] = ()  # requirements that would fix it
     fails_if: str = ""  # the guess that it rests on, which makes it a warning
+    since: Release = ()  # the trainer's first release that refuses it, where it is found while reading
 
 
 class NamedFile(NamedTuple):
@@ -32,6 +35,7 @@ class NamedFile(NamedTuple):
 
     place: str  # the key that names it
     path: str
+    beside: str = ""  # another path, which is here only if this is the job's folder
 
 
 class Invocation(NamedTuple):
@@ -44,6 +48,7 @@ class Invocation(NamedTuple):
     typed: tuple[str, ...] = ()  # the keys that the command gives
     unread: tuple[str, ...] = ()  # the other keys that are given: their values are unknown here
     is_open: bool = False  # there may be more keys, and they may replace these
+    launcher: str = ""  # that starts its processes, or "python" for one; empty where its command does that
     variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
 

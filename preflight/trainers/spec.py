@@ -25,6 +25,14 @@ class NoChatTemplate(NamedTuple):
     fix: str | None = None  # None for the rule's own
 
 
+class EntryScript(NamedTuple):
+    """A script of a trainer's that does what one of its commands does, without starting a launcher."""
+
+    path: str  # in its repository
+    functions: tuple[str, ...]  # it only calls one of these
+    command: str
+
+
 class Trainer(NamedTuple):
     """The description of one trainer. The defaults describe transformers' own Trainer, in a script of the user's."""
 
@@ -36,6 +44,8 @@ class Trainer(NamedTuple):
     is_its_config: Callable[[Config], bool] = lambda config: False
     commands: Mapping[str, str | None] = MappingProxyType({})  # each with its task, where the command tells it
     other_spellings: Mapping[str, str] = MappingProxyType({})  # of its program, or of a whole command
+    entry_script: EntryScript | None = None
+    stand_ins: Mapping[str, str] = MappingProxyType({})  # commands that are judged as training, each with that gap
     classes: Mapping[str, str] = MappingProxyType({})  # its trainer classes, each with its task
     script_helpers: str = ""  # the module with the DEFAULTS of its dataclasses, and the FUNCTIONS that scripts call
 
@@ -43,6 +53,9 @@ class Trainer(NamedTuple):
     launcher: Literal["accelerate", "torchrun"] = "accelerate"  # that its command starts by itself
     launcher_presets: Mapping[str, Mapping[str, str]] = MappingProxyType({})  # each as `accelerate launch` flags
     variables: Sequence[Key] = ()  # the environment variables that change its job
+    # From the variables and the number of cards; None where its command starts no torchrun.
+    torchrun_options: Callable[[Mapping[str, str], int], Mapping[str, str] | None] = lambda variables, cards: None
+    spreads_one_process: bool = False  # without a launcher it loads the model with a device map
     override_form: Literal["--some_key value", "--some-key value", "some_key=value"] = "--some_key value"
     needs: tuple[str, ...] = ()  # libraries, besides torch, transformers and those that the job's settings need
     skips_version_checks: str = ""  # the variable with which it starts on any versions

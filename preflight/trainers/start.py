@@ -11,7 +11,8 @@ from preflight.job.record import FROM_COMMAND, Job, Origin
 from preflight.job.values import number_in
 from preflight.job.wording import written
 from preflight.machine.packages import presence
-from preflight.machine.record import Machine
+from preflight.machine.record import Gpu, Machine
+from preflight.machine.visible import visible_gpus
 from preflight.model.record import Model
 
 
@@ -69,6 +70,14 @@ class Start(NamedTuple):
         installed = self.machine.release_of(package)
         return installed is None or installed >= wanted
 
+    @property
+    def cards(self) -> Sequence[Gpu]:
+        return visible_gpus(self.machine) or ()
+
+    def is_older_than(self, *capability: int) -> bool:
+        """Return whether a GPU that the job sees is known to be below this compute capability."""
+        return any(card.compute_capability and card.compute_capability < capability for card in self.cards)
+
     def lacks(self, package: str) -> bool:
         """Return whether the package is certainly not installed."""
         return presence(self.machine, package) is False
@@ -94,7 +103,8 @@ TrainerRule = Callable[[Start], Iterable[Refusal]]
 
 def refusals_at(start: Start) -> Iterator[Refusal]:
     """Yield all that the job's trainer would refuse."""
-    yield from start.invocation.refusals
+    package = start.job.trainer_spec.package
+    yield from (refusal for refusal in start.invocation.refusals if start.at_least(package, *refusal.since))
     for module in start.job.trainer_spec.rules:
         rules: Sequence[TrainerRule] = import_module(module).RULES
         for rule in rules:

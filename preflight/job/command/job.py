@@ -8,6 +8,7 @@ from typing import Iterator, Mapping, NamedTuple
 from preflight.base.findings import Skip
 from preflight.base.gaps import Gap, unread
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
+from preflight.job.command.entry_script import as_trainer_command
 from preflight.job.command.launch import Launch
 from preflight.job.command.named_files import with_missing_files
 from preflight.job.command.options import read_arguments
@@ -45,6 +46,7 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
 
     A job that `is_elsewhere` may name folders that aren't on this machine.
     """
+    launch = as_trainer_command(launch, is_elsewhere=is_elsewhere)
     variables = {name: value for name, value in launch.variables.items() if UNKNOWN_TEXT not in value}
     machine = _with_variables(machine, {**dict.fromkeys(launch.unset), **launch.variables})
     launcher, its_variables = read_launcher(launch, len(visible_gpus(machine) or ()))

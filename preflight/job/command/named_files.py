@@ -16,8 +16,8 @@ _ALIKE = 0.85  # difflib's ratio for two names that differ by a slip of the hand
 def with_missing_files(request: Request, launch: Launch, *, is_elsewhere: bool) -> Request:
     """Return the request with a refusal for each file that is certainly missing, and a skip for the others.
 
-    A job for another machine is judged by this disk only where this is evidently its folder: its data is here, or a
-    file of nearly that name.
+    A job for another machine is judged by this disk only where this is evidently its folder: its data is here, a
+    file of nearly that name, or the one that it should be beside.
     """
     data = request.layer["data"].value if "data" in request.layer else ()
     is_its_folder = any(not os.path.isabs(path) and os.path.exists(launch.path(path)) for path in data)
@@ -27,7 +27,8 @@ def with_missing_files(request: Request, launch: Launch, *, is_elsewhere: bool) 
         if os.path.exists(path):
             continue
         nearest = _nearest(path)
-        if not is_elsewhere or nearest or (is_its_folder and not os.path.isabs(named.path)):
+        is_evident = is_its_folder or (named.beside and os.path.exists(launch.path(named.beside)))
+        if not is_elsewhere or nearest or (is_evident and not os.path.isabs(named.path)):
             refusals.append(_refusal(named, nearest))
         else:
             skips.append(Skip("command", f"{named.path[:200]!r} ({named.place}) is not on this disk"))

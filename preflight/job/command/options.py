@@ -60,6 +60,8 @@ def read_arguments(words: Sequence[str]) -> Arguments:
             name, equals, value = word.partition("=")
             texts[_name(name)] = [value] if equals else []
             current = positional if equals else texts[_name(name)]
+        elif word == "--":  # the options after it are a launcher's
+            current = positional
         else:
             current.append(word)
     return Arguments({name: tuple(values) for name, values in texts.items()}, tuple(positional))

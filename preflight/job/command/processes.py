@@ -41,13 +41,16 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
         return Processes(Request({}), {})
     trainer = trainer_named(launch.trainer)
     if trainer.launcher == "torchrun":
-        counts = {name.lower(): value for name, value in launch.variables.items()}
-        is_spread = cards > 1 or "nproc_per_node" in counts or "force_torchrun" in counts
-        return _torchrun({"nproc_per_node": "gpu", **counts}) if is_spread else Processes(Request({}), {})
+        counts = None if launch.is_module else trainer.torchrun_options({**os.environ, **launch.variables}, cards)
+        return _torchrun(counts) if counts else Processes(Request({}), {})
     # Its command hands the options that it doesn't know to the launcher.
     options = {name: " ".join(texts) for name, texts in read_arguments(launch.words).texts.items()}
-    if "nproc_per_node" in options:
+    if "nproc_per_node" in options or options.get("launcher") == "torchrun":
         return _torchrun(options)
+    is_alone = launch.is_module or options.get("launcher") == "python" or "no_accelerate" in options
+    if is_alone and trainer.spreads_one_process:
+        by_default = Decision(True, Origin("library", launch.trainer, "device_map"))
+        return Processes(Request({"device_map": by_default} if cards > 1 else {}), {})
     named = options.get("accelerate_config")
     if named:
         options = {**trainer.launcher_presets.get(named, {"config_file": named}), **options}

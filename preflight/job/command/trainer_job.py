@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from preflight.base.errors import InputError
+from preflight.base.gaps import not_modelled
 from preflight.job.command.launch import Launch
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import Arguments, read_arguments
@@ -28,7 +29,12 @@ def read_trainer_job(launch: Launch) -> Request:
     if typed is None and not overrides:
         raise InputError(f"{launch.command} needs a config file or arguments")
     path = typed and launch.path(typed.replace(UNKNOWN_TEXT, "."))
-    request = read_config(path, trainer, overrides) if path else read_flags_as_keys(overrides, FROM_COMMAND, trainer)
+    if path:
+        request = read_config(path, trainer, overrides, start=launch.folder)
+    else:
+        request = read_flags_as_keys(overrides, FROM_COMMAND, trainer, start=launch.folder)
+    if feature := spec.stand_ins.get(launch.command):
+        request = request.with_notes(not_modelled(feature, only_saves=True))
     if any(row.setting == "model" and arguments.values.get(row.name) is UNKNOWN for row in spec.keys):
         request.layer.pop("model", None)  # the command replaces the config's
 
@@ -45,6 +51,7 @@ def read_trainer_job(launch: Launch) -> Request:
     unknown = [plain_word(key) for key, value in arguments.values.items() if value is UNKNOWN]
     invocation = request.invocation._replace(
         program=launch.command,
+        launcher=launch.launcher or ("python" if launch.is_module else "srun" if "srun" in launch.prefixes else ""),
         values={key: value for key, value in request.invocation.values.items() if key not in unknown},
         typed=tuple(dict.fromkeys((*request.invocation.typed, *unknown))),
         unread=tuple(dict.fromkeys((*request.invocation.unread, *unknown))),

@@ -9,8 +9,8 @@ import re
 from itertools import islice
 from typing import Any, Iterator
 
-_MOST_CHARACTERS = 2**20
-_MOST_ROWS = 200
+MOST_CHARACTERS = 2**20
+MOST_ROWS = 200
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 
 
@@ -21,8 +21,8 @@ def first_rows(path: str) -> list[dict[str, Any]]:
         return []
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
-            text = file.read(_MOST_CHARACTERS)
-        rows = list(islice(csv.DictReader(text.splitlines(True)) if suffix == ".csv" else _json_rows(text), _MOST_ROWS))
+            text = file.read(MOST_CHARACTERS)
+        rows = list(islice(csv.DictReader(text.splitlines(True)) if suffix == ".csv" else _json_rows(text), MOST_ROWS))
     except (OSError, UnicodeDecodeError, csv.Error):
         return []  # the scan of the data reports it
     return rows if all(isinstance(row, dict) for row in rows) else []

@@ -30,10 +30,16 @@ class Reading:
     """
 
     def __init__(
-        self, config: Mapping[str, Any], source: Origin, overrides: Mapping[str, Any] = MappingProxyType({})
+        self,
+        config: Mapping[str, Any],
+        source: Origin,
+        overrides: Mapping[str, Any] = MappingProxyType({}),
+        *,
+        start: str = "",
     ) -> None:
         self.config = {**config, **overrides}
         self.source = source
+        self.start = start  # the folder that the job starts in; empty for here
         self.overrides = dict(overrides)
         self.train_args = dict(self.config)  # what the trainer hands to TrainingArguments
         self.layer: Layer = {}
@@ -129,9 +135,9 @@ class Reading:
     def leave_out(self, key: str, feature: str, *, only_saves: bool = False, saves_from: SavesFrom = "loading") -> None:
         self.gaps.append(not_modelled(feature, self.place(key), only_saves=only_saves, saves_from=saves_from))
 
-    def expect_file(self, key: str, path: str) -> None:
+    def expect_file(self, key: str, path: str, *, beside: str = "") -> None:
         """Record that the trainer will open this file or folder, which the key names."""
-        self.files.append(NamedFile(self.place(key), path))
+        self.files.append(NamedFile(self.place(key), path, beside))
 
     def unknown_value(self, key: str) -> None:
         reason = f"preflight doesn't know the value {plain_word(self.get(key))!r} of {self.place(key)}"
