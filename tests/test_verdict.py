@@ -72,7 +72,7 @@ def test_an_error_beats_a_gap_and_a_saving_is_no_doubt():
         {"model": "Qwen/Qwen2.5-VL-7B-Instruct", "quant": "4bit"},
         {"model": "qwen2.5-1.5b", "config": "per_device_train_batch_size: 1\nlearning_rate: 0.0001"},
         {"config": FACTORY_QLORA + "plot_loss: true\nlora_alpha: 16\nswanlab_project: mine\nmystery:"},
-        {"config": FACTORY_QLORA + "use_galore: true\ngalore_rank: 8"},
+        {"config": FACTORY_QLORA + "use_adam_mini: true\ngalore_rank: 8"},
         {"config": AXOLOTL_QLORA + "wandb_project: mine\nplugins: [axolotl.integrations.liger.LigerPlugin]"},
         {"config": VISION},
         {"config": TRL_QLORA + "packing: true"},
@@ -155,7 +155,10 @@ def test_what_was_read_whole_is_go(check, job):
         ({"script": MODEL + TRAIN, "command": "accelerate launch --warp 9 train.py"}, "unknown-key", "--warp"),
         ({"config": FACTORY_QLORA, "command": "USE_V1=1 lmf train job.yaml"}, "not-modelled", "v1 engine"),
         (
-            {"config": FACTORY_QLORA, "command": "lmf train job.yaml model_name_or_path=$NOBODY_SET"},
+            {
+                "config": FACTORY_QLORA,
+                "command": "lmf train job.yaml dataset=a dataset_dir=ONLINE model_name_or_path=$NOBODY_SET",
+            },
             "model",
             "which model",
         ),
@@ -270,7 +273,8 @@ def test_a_deepspeed_config_that_is_not_here_can_be_given(check, tmp_path):
 
 
 def test_llamafactory_says_which_datasets_have_images(check):
-    index = {"text": {"hf_hub_url": "a/b"}, "photos": {"hf_hub_url": "a/c", "columns": {"images": "pictures"}}}
+    columns = {"prompt": "question", "response": "answer", "images": "pictures"}
+    index = {"text": {"hf_hub_url": "a/b"}, "photos": {"hf_hub_url": "a/c", "columns": columns}}
     config = FACTORY_QLORA.replace("qwen2.5-7b", "Qwen/Qwen2.5-VL-7B-Instruct") + "dataset: "
     verdicts = [
         check(config + names, files={"data/dataset_info.json": index}).verdict for names in ("text", "text,photos")
@@ -316,7 +320,7 @@ def test_a_model_without_default_targets_stops_a_job_that_names_none(check):
     "word", ["--api_key -Zq8vN3pLx7-Wm2Kd9", "--sk-proj-Zq8vN3pLx7Wm2Kd9", "--stage hf_" + "Zq8vN3pLx7" * 4]
 )
 def test_a_stray_secret_is_not_named_by_a_gap(check, word):
-    report = check(FACTORY_QLORA, command=f"lmf train job.yaml {word}")
+    report = check(FACTORY_QLORA, command=f"lmf train job.yaml dataset=a dataset_dir=ONLINE {word}")
     assert report.verdict == "unknown" and "Zq8vN3" not in json.dumps([report["gaps"], report["memory"], str(report)])
 
 

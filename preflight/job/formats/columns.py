@@ -47,7 +47,7 @@ class Sample(NamedTuple):
 
     def lack_of(self, columns: Iterable[str]) -> str:
         """Return the end of a sentence that begins "X reads"."""
-        return f"{' and '.join(columns)}, which {self.name} doesn't have. Its columns are {listed(self.columns)}."
+        return f"{listed(columns)}, which {self.name} doesn't have. Its columns are {listed(self.columns)}."
 
 
 def _as_written(column: str) -> set[bytes]:

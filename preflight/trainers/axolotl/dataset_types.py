@@ -30,7 +30,7 @@ _SFT_COLUMNS = {
 }
 # By the function, which chatml and llama3 both have.
 _PAIR_COLUMNS = {
-    "default": "",
+    "default": "",  # it takes the first of several names
     "argilla": "",
     "argilla_chat": "chosen rejected",
     "icr": "input chosen rejected",
@@ -62,7 +62,8 @@ def type_refusals(reading: Reading, key: str, entry: Entry, path: str | None) ->
         found += _of_preferences(rl, entry, sample, place) if key == "datasets" else ()
     elif not (is_tokenized or reading.is_set("rl") or reading.is_set("skip_prepare_dataset")):
         found += _of_prompts(entry, sample, place)
-        found += _of_length(reading, entry, sample) if sample and key == "datasets" else ()
+        found += _of_rewards(entry, place) if reading.is_set("reward_model") else ()
+        found += _of_size(reading, entry, sample) if sample and sample.is_whole and key == "datasets" else ()
     return found[:1]
 
 
@@ -148,14 +149,27 @@ def _type_fix(sample: Sample | None) -> str:
     return f"Set `type: {json.dumps(own, ensure_ascii=False)}` for that dataset."
 
 
-def _of_length(reading: Reading, entry: Entry, sample: Sample) -> Iterator[Refusal]:
-    """Yield a refusal where every row has more words than `sequence_len` allows tokens, since such rows are dropped."""
+def _of_rewards(entry: Entry, place: str) -> Iterator[Refusal]:
+    if str(entry.get("type")) in ("alpaca", "chat_template", "completion"):
+        message = f"A reward model trains on pairs, and the type of {place} gives single answers."
+        yield Refusal("dataset", message, "Set `type: bradley_terry.chat_template` for it, with pairs in its rows.")
+
+
+def _of_size(reading: Reading, entry: Entry, sample: Sample) -> Iterator[Refusal]:
+    """Yield a refusal where no row is left to train on. A row has at least as many tokens as words."""
     kind, limit = entry.get("type"), number_in(reading.get("sequence_len") or 512)
     if kind not in ("alpaca", "chat_template") or reading.word("excess_length_strategy") == "truncate":
         return
+    if (
+        reading.get("datasets") == [entry]
+        and sample.has_typed_rows
+        and reading.exceeds("val_set_size", max(len(sample.rows) - 1, 1))
+    ):
+        message = f"{reading.place('val_set_size')} takes all {len(sample.rows)} rows of {sample.name} for evaluation."
+        yield Refusal("dataset", message, "Give a fraction, such as 0.1.")
     columns = ["instruction", "output"] if kind == "alpaca" else [str(entry.get("field_messages") or "messages")]
     shortest = min(sum(_words(row.get(column)) for column in columns) for row in sample.rows)
-    if sample.is_whole and shortest > limit:
+    if shortest > limit:
         message = f"axolotl drops rows longer than sequence_len ({limit:g}), and every row of {sample.name} is."
         yield Refusal("dataset", message, "Raise sequence_len.", since=(0, 8))
 
@@ -181,7 +195,9 @@ def _of_preferences(rl: str, entry: Entry, sample: Sample | None, place: str) ->
         columns = [str(entry.get(f"field_{part}") or part) for part in ("messages", "chosen", "rejected")]
         yield from _lack(sample, columns, str(kind), fix)
     elif module in _WITH_FUNCTIONS and (function or "default") in functions:
-        yield from _lack(sample, functions[function or "default"].split(), str(kind), fix)
+        has_other_names = sample and "chosen_response" in sample.columns
+        needed = functions[function or "default"] or ("" if has_other_names else "chosen rejected")
+        yield from _lack(sample, needed.split(), str(kind), fix)
     elif module in _WITH_FUNCTIONS or module in ("alpaca", "completion") or (module, rl) == ("chat_template", "kto"):
         choices = listed(f"chatml.{name}" for name in functions)
         message = f"With rl {rl}, axolotl has no dataset type {plain_word(kind)!r}, which {place} names."

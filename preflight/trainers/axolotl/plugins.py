@@ -54,7 +54,9 @@ _BY_NAME = {plugin.name: plugin for plugin in PLUGINS}
 
 
 def plugin_at(path: str) -> Plugin | None:
-    return _BY_NAME.get(path.rpartition(".")[2])
+    """Return the plugin that the path names. axolotl takes it without the package's name too."""
+    plugin = _BY_NAME.get(path.rpartition(".")[2])
+    return plugin if plugin and path.startswith((f"{HOME}{plugin.module}.", f"{plugin.module}.")) else None
 
 
 def _read(reading: Reading, key: str) -> None:

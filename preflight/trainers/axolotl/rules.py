@@ -166,6 +166,7 @@ _DATA = (
         without("datasets", "pretraining_dataset"), kind="missing", fix="Add `datasets`, each with a path and a type."
     ),
     refuses("val_set_size", "test_datasets"),
+    refuses("dataloader_prefetch_factor", turned_off("dataloader_num_workers")),
     refuses("pretraining_dataset", without("max_steps"), kind="missing", fix="Add max_steps."),
     refuses(
         "streaming",

@@ -76,11 +76,12 @@ class Dataset(NamedTuple):
 
     @property
     def read_columns(self) -> list[str]:
-        parts = [*self.needed_parts(is_chat=self.is_chat), *_MEDIA, "kto_tag"]
+        parts = [] if self.is_chat else ["prompt", "query", "history", "system"]
+        parts += [*self.needed_parts(is_chat=self.is_chat), *_MEDIA, "kto_tag"]
         if self.formatting != "openai":
             parts.append("tools")
-        if not self.is_chat:
-            parts += ["prompt", "query", "history", "system", *["response"] * (not self.is_ranking)]
+        if not (self.is_chat or self.is_ranking):
+            parts.append("response")
         return list(filter(None, map(self.column, parts)))
 
 

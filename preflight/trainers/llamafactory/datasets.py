@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 from typing import Any, Mapping
 
 from preflight.base.errors import InputError
-from preflight.base.files import read_json_object
+from preflight.base.files import parse_json_object, read_small_file
 from preflight.base.findings import Skip
 from preflight.job.formats.datasets import Datasets, find_named, names_in
 from preflight.job.formats.reading import Reading, plain_word
@@ -69,13 +70,17 @@ def _find_index(reading: Reading, key: str, home: str, folder: str) -> str | Non
 
 
 def _read_index(reading: Reading, path: str) -> Mapping[str, Any] | None:
+    content = read_small_file(path)
     try:
-        return read_json_object(path)
+        index = parse_json_object(content, INDEX)
     except InputError as error:
-        reading.refusals.append(
-            Refusal("dataset", f"LLaMA-Factory can't read its datasets: {error}.", f"Correct {INDEX}.")
-        )
+        message = f"LLaMA-Factory can't read its datasets: {error}."
+        reading.refusals.append(Refusal("dataset", message, f"Correct {INDEX}."))
         return None
+    if json.detect_encoding(content) != "utf-8":
+        message = f"{INDEX} is UTF-16, or starts with a byte-order mark, and LLaMA-Factory can't read that."
+        reading.refusals.append(Refusal("dataset", message, "Save it as UTF-8 without a BOM."))
+    return index
 
 
 def _has_media(entry: Any) -> bool:

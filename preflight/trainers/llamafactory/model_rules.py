@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Iterator
 
 from preflight.job.formats.datasets import names_in
+from preflight.job.formats.reading import plain_word
 from preflight.job.invocation import Refusal
 from preflight.trainers.constraints import (
     ZERO3,
     Condition,
     fact,
+    in_releases,
     needs_package,
     on,
     one_of,
@@ -75,7 +77,7 @@ def _quantizes(start: Start) -> Iterator[Refusal]:
     is_plain_checkpoint = start.model and start.model.shape and not start.model.quantization
     if start.is_on("quantization_bit") and method not in (own_name, "hqq", "eetq") and is_plain_checkpoint:
         message = (
-            f"LLaMA-Factory can't quantize with {start.place('quantization_method')}, and would load the whole model."
+            f"This LLaMA-Factory can't quantize with {plain_word(method)}, and would silently load the whole model."
         )
         is_in_between = start.machine.packages.get("llamafactory", "dev").startswith(("0.9.3.dev", "dev"))
         fails_if = f"this build calls it {own_name}" if is_in_between else ""
@@ -116,6 +118,20 @@ def _frozen_parts_exist(start: Start) -> Iterator[Refusal]:
             if not set(parts).issuperset(names_in(start.get(key))):
                 message = f"{start.place(key)} names a module that the model doesn't have."
                 yield Refusal("value", message, f"Choose from {', '.join(parts)}.")
+
+
+def _has_one_dtype(start: Start) -> Iterator[Refusal]:
+    """Yield a refusal where only the trained layers are cast to fp32, and no autocast joins them to the others."""
+    job, dtype = start.job, start.model and start.model.dtype
+    is_cast = tuning("freeze").find(start) and not any(
+        map(start.is_on, ("pure_bf16", "use_badam", "deepspeed", "fsdp"))
+    )
+    is_plain = job.mixed_precision == "no" and job.strategy in (None, "ddp") and start.invocation.program
+    if is_cast and is_plain and start.is_on("do_train") and dtype in ("bf16", "fp16"):
+        message = (
+            f"Freeze tuning casts the trained layers to fp32, and without mixed precision the others stay {dtype}."
+        )
+        yield Refusal("conflict", message, f"Set {start.setting({str(dtype): True})}")
 
 
 def _lora_is_valid(start: Start) -> Iterator[Refusal]:
@@ -177,6 +193,7 @@ _QUANTIZATION = (
 _MODELS = (
     _template_suits_model,
     _frozen_parts_exist,
+    in_releases(_has_one_dtype, since=(0, 8)),
     _lora_is_valid,
     refuses(_SEVERAL_ADAPTERS, on("quantization_bit", "use_unsloth"), fix=_MERGE),
     refuses(_SEVERAL_ADAPTERS, _QUANTIZED_CHECKPOINT, fix=_MERGE),

@@ -12,16 +12,17 @@ from preflight.trainers.constraints import (
     absent,
     fact,
     given,
+    in_releases,
     needs_package,
     on,
     one_of,
     other_than,
     refuses,
+    turned_off,
     unless,
     without,
 )
 from preflight.trainers.llamafactory.conditions import NOT_LORA, NOT_SFT, for_usual_engine, stage, tuning
-from preflight.trainers.llamafactory.keys import TASK_BY_STAGE
 from preflight.trainers.llamafactory.launch import is_enabled
 from preflight.trainers.start import Start, TrainerRule
 
@@ -49,13 +50,10 @@ def _lengths_differ(start: Start) -> bool:
 _DISTRIBUTED = fact("a distributed run", _is_distributed)
 _EVALUATION = fact("evaluation", _evaluates)
 _NO_EVALUATION_SET = without("eval_dataset", "val_size")
+# argparse compares flags with their choices. A config's words fail only where they are used.
+_IN_CONFIG = unless(fact("flags", lambda start: not start.invocation.file))
+_MIXES = ("concat", "interleave_under", "interleave_over", "interleave_once")
 _HOLD_OUT = {"val_size": 0.1}
-
-
-def _wrong_word(key: str, *words: str) -> TrainerRule:
-    """Return the rule for a word that fails once it is used. Only flags are compared with the choices."""
-    rule = refuses(other_than(key, *words), kind="value", fix=f"Set {key} to one of {', '.join(words)}.")
-    return lambda start: rule(start) if start.invocation.file else ()
 
 
 def _is_text(start: Start) -> Iterator[Refusal]:
@@ -100,6 +98,11 @@ def _command_exists(start: Start) -> Iterator[Refusal]:
         yield Refusal("conflict", message, f"Use `{_TRAIN}`, or put `USE_V1=1` before the command.")
 
 
+def _reads_its_config(start: Start) -> Iterator[Refusal]:
+    if start.invocation.program and start.invocation.file.endswith(".json"):
+        yield Refusal("value", "This LLaMA-Factory fails as it opens any config in JSON.", "Rename it to end in .yaml.")
+
+
 def _limits_are_in_order(start: Start) -> Iterator[Refusal]:
     for kind, least, most in (("image", 32**2, 768**2), ("video", 16**2, 256**2)):
         low, high = f"{kind}_min_pixels", f"{kind}_max_pixels"
@@ -118,15 +121,26 @@ def _optimizer_rules(name: str, since: tuple[int, ...]) -> Iterator[TrainerRule]
 
 
 _VALUES = (
-    _wrong_word("finetuning_type", "lora", "full", "freeze", "oft"),
-    _wrong_word("stage", *TASK_BY_STAGE),
-    _wrong_word("flash_attn", "auto", "fa2", "fa3", "sdpa", "disabled"),
+    refuses(
+        other_than("finetuning_type", "lora", "full", "freeze", "oft"),
+        _IN_CONFIG,
+        kind="value",
+        fix="Set it to lora, full or freeze. For QLoRA, add quantization_bit to lora.",
+    ),
+    refuses(
+        other_than("mix_strategy", *_MIXES),
+        _IN_CONFIG,
+        fact("several datasets", lambda start: len(names_in(start.get("dataset"))) > 1),
+        kind="value",
+        fix={"mix_strategy": "concat"},
+    ),
+    refuses(turned_off("max_samples"), kind="value"),
+    in_releases(_reads_its_config, since=(0, 9, 5), before=(0, 9, 7)),
     _is_text,
     _limits_are_in_order,
     refuses(other_than("ref_model_quantization_bit", "4", "8"), kind="value"),
     refuses(other_than("reward_model_quantization_bit", "4", "8"), kind="value"),
-    refuses(tuning("oft"), kind="value", fix={"finetuning_type": "lora"}, before=(0, 9, 4)),
-    refuses(stage("orpo"), kind="value", fix={"stage": "dpo", "pref_loss": "orpo"}, since=(0, 8)),
+    refuses(tuning("oft"), _IN_CONFIG, kind="value", fix={"finetuning_type": "lora"}, before=(0, 9, 4)),
     refuses(without("model_name_or_path"), kind="missing", fix="Add model_name_or_path."),
     refuses(
         without("template"),
@@ -176,6 +190,14 @@ _DATA = (
     refuses(given("max_samples"), "streaming"),
     refuses(
         "streaming",
+        fact("a local file", lambda start: start.job.data),
+        without("dataloader_num_workers"),
+        unless("tokenized_path"),
+        fix={"dataloader_num_workers": 1},
+        since=(0, 9, 3),
+    ),
+    refuses(
+        "streaming",
         fact("max_steps", lambda start: start.number("max_steps", -1) == -1, is_absence=True),
         kind="missing",
         fix="Add max_steps.",
@@ -219,6 +241,13 @@ _STAGES = (
     ),
     refuses("dpo_label_smoothing", stage("dpo"), other_than("pref_loss", "sigmoid")),
     refuses("early_stopping_steps", absent(_EVALUATION, "evaluation")),
+    refuses(
+        "early_stopping_steps",
+        without("metric_for_best_model", "load_best_model_at_end"),
+        _EVALUATION,
+        unless(one_of("lr_scheduler_type", "reduce_lr_on_plateau", "greedy")),
+        fix={"metric_for_best_model": "eval_loss"},
+    ),
     refuses(other_than("infer_backend", "huggingface"), "do_train"),
     refuses("export_quantization_bit", without("export_quantization_dataset"), kind="missing"),
 )

@@ -107,7 +107,8 @@ def test_dataset_files_are_found(save):
     save(json.dumps({"mine": {"file_name": "问答.json"}, "far": {"hf_hub_url": "a/b"}}), "data/dataset_info.json")
     request = read_config(save(FACTORY + "dataset: mine, far,typo"))
     assert request.layer["data"].value == (rows,)
-    assert [skip.reason.split()[0] for skip in request.skipped] == ["'far'", "'typo'"]
+    assert [skip.reason.split()[0] for skip in request.skipped] == ["'far'"]
+    assert "'typo'" in request.invocation.refusals[-1].message
     assert read_config(save(AXOLOTL + "datasets: [{path: data/问答.json}]")).layer["data"].value == (rows,)
 
 
@@ -174,7 +175,7 @@ def test_advice_on_a_flag_is_a_flag(save, check):
         ("", "error", "no-go"),
         ("use_galore: true", "warning", "unknown"),
         ("finetuning_type: freeze", "warning", "unknown"),
-        ("stage: ppo", "warning", "unknown"),
+        ("stage: kto", "warning", "unknown"),
     ],
 )
 def test_what_is_not_modelled_gives_no_certain_error(save, check, tmp_path, extra, severity, verdict):
@@ -186,7 +187,7 @@ def test_what_is_not_modelled_gives_no_certain_error(save, check, tmp_path, extr
 
 
 @pytest.mark.parametrize(
-    ("extra", "named", "verdict"), [("use_unsloth: true", "Unsloth", "go"), ("stage: ppo", "PPO", "unknown")]
+    ("extra", "named", "verdict"), [("use_unsloth: true", "Unsloth", "go"), ("stage: kto", "KTO", "unknown")]
 )
 def test_a_job_that_fits_goes_only_if_the_rest_saves_memory(save, check, extra, named, verdict):
     report = check(save(f"{FACTORY}quantization_bit: 4\n{extra}"))
