@@ -15,6 +15,7 @@ from tests.pinned.cases import AXOLOTL_QLORA, FACTORY_QLORA
 from tests.setups import RTX_4090, write_json
 
 FACTORY = "llamafactory-cli train factory.yaml"
+HUB_DATA = "dataset: someone/rows\ndataset_dir: ONLINE\ntemplate: qwen\n"
 STACK = {
     "torch": "2.8.0+cu128",
     "transformers": "4.57.1",
@@ -30,7 +31,7 @@ STACK = {
 @pytest.fixture
 def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_files(tmp_path, {"factory.yaml": FACTORY_QLORA, "axolotl.yaml": AXOLOTL_QLORA})
+    write_files(tmp_path, {"factory.yaml": FACTORY_QLORA + HUB_DATA, "axolotl.yaml": AXOLOTL_QLORA})
 
     def check(command=FACTORY, stack=STACK, python="3.11.9", options=None, **changes):
         packages = {name: version for name, version in {**stack, **changes}.items() if version}

@@ -156,6 +156,15 @@ def test_a_plugin_decides_the_task_only_where_it_is_listed(check, changes, objec
     assert check(changes).job.objective == objective
 
 
+def test_the_kernels_for_the_experts_train_adapters_on_an_fp8_checkpoint(check):
+    model = "base_model: nvidia/DeepSeek-V4-Flash-NVFP4"
+    reports = [check(model + more) for more in ("", ", plugins: [kernels.KernelsPlugin], use_scattermoe: true")]
+    assert [any(each.id == "fp8-checkpoint-not-trainable" for each in report.findings) for report in reports] == [
+        True,
+        False,
+    ]
+
+
 def test_adapters_on_parameters_alone_need_no_default_targets(check):
     changes = "base_model: microsoft/Phi-3-mini-4k-instruct, lora_target_linear: null, lora_target_parameters: [w]"
     assert [reason.id for reason in check(changes).reasons] == ["not-modelled"]

@@ -29,13 +29,11 @@ from preflight.trainers.spec import Config
 _NAME = "llamafactory"
 TASK_BY_STAGE = {"sft": "sft", "pt": "sft", "rm": "reward", "ppo": "ppo", "dpo": "dpo", "kto": "kto", "orpo": "orpo"}
 _TASK_BY_PREFERENCE_LOSS = {"orpo": "orpo", "simpo": "other"}
-_ATTENTION = {
-    **dict.fromkeys(("fa2", "flash_attention_2"), "flash_attention_2"),  # the second is v1's, as `eager` is
-    "fa3": "flash_attention_3",
-    "sdpa": "sdpa",
-    **dict.fromkeys(("disabled", "eager"), "eager"),
-    **dict.fromkeys(("auto", "true", "false", "off")),  # it was a switch before 0.7
-}
+_ATTENTION = choice(
+    "flash_attn",
+    "attn",
+    {"fa2": "flash_attention_2", "fa3": "flash_attention_3", "sdpa": "sdpa", "disabled": "eager", "auto": None},
+)
 _STAGES_BY_MODEL = {"ref": ("dpo", "kto", "ppo"), "reward": ("ppo",)}
 _MEGATRON_KEYS = """
     account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split apply_rope_fusion bias_activation_fusion
@@ -93,6 +91,13 @@ def _read_checkpointing(reading: Reading, key: str) -> None:
     disabled = reading.switch(key)
     if disabled is not None and "gradient_checkpointing" not in reading.layer:
         reading.decide("gradient_checkpointing", not disabled, key)
+
+
+def _read_attention(reading: Reading, key: str) -> None:
+    if v1.key_in(reading.config):  # which has transformers' names
+        reading.take("attn", key)
+    elif _ATTENTION.read:
+        _ATTENTION.read(reading, key)
 
 
 def _read_engine(reading: Reading, key: str) -> None:
@@ -187,7 +192,7 @@ KEYS = (
         lambda is_on: {"disable_gradient_checkpointing": not is_on},
         True,
     ),
-    choice("flash_attn", "attn", _ATTENTION),
+    _ATTENTION._replace(read=_read_attention),
     Key("infer_backend", read=_read_engine),
     Key("", read=_read_other_commands),
     Key("", read=_read_files),
