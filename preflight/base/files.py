@@ -13,10 +13,10 @@ SIZE_LIMIT_MIB = 4
 DEPTH_LIMIT = 32  # of a config
 
 
-def read_small_file(path: str | os.PathLike[str]) -> bytes:
+def read_small_file(path: str | os.PathLike[str], limit_mib: int = SIZE_LIMIT_MIB) -> bytes:
     try:
         with open(path, "rb") as file:
-            return _read_limited(file, path)
+            return _read_limited(file, path, limit_mib)
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}") from None
 
@@ -27,11 +27,11 @@ def read_standard_input() -> bytes:
     return _read_limited(sys.stdin.buffer, "standard input")
 
 
-def _read_limited(file: BinaryIO, name: object) -> bytes:
-    limit = SIZE_LIMIT_MIB * 2**20
+def _read_limited(file: BinaryIO, name: object, limit_mib: int = SIZE_LIMIT_MIB) -> bytes:
+    limit = limit_mib * 2**20
     content = file.read(limit + 1)
     if len(content) > limit:
-        raise InputError(f"{name} is larger than the limit of {SIZE_LIMIT_MIB} MiB")
+        raise InputError(f"{name} is larger than the limit of {limit_mib} MiB")
     return content
 
 

@@ -47,6 +47,8 @@ LIBRARIES = (
     Library("xformers", ("trains",)),
     Library("llamafactory", (*_FRAMEWORK, "parsed")),
     Library("axolotl", _FRAMEWORK),
+    Library("unsloth", (*_FRAMEWORK, "gpu-only")),
+    Library("vllm", ("gpu-only",)),
 )
 
 

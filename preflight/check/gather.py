@@ -29,6 +29,7 @@ from preflight.model.record import Model, Quantization
 if TYPE_CHECKING:
     from preflight.data.record import Data
     from preflight.job.command.job import CommandJob
+    from preflight.machine.installs import Install
 
 
 class Where(NamedTuple):
@@ -73,12 +74,13 @@ def gather(
     given, flagged = read_configs(configs), read_flags(flags)
     environment: Mapping[str, str] = os.environ
     own_quantization = None
+    installs: Sequence[Install] = ()
     if command is None:
         machine = gather_machine(where)
     else:
-        where, (given, machine, environment, own_quantization) = _gather_command(command, given, where)
+        where, (given, machine, environment, own_quantization, installs) = _gather_command(command, given, where)
         given = _without_replaced_parallelism(given, flagged)
-    given, model = locate_model(given.overridden_by(flagged), environment)
+    given, model = locate_model(given.overridden_by(flagged), environment, _installed(machine, installs))
     if model and own_quantization and not model.quantization:
         model = model._replace(quantization=Quantization("vendor", own_quantization))
 
@@ -93,7 +95,17 @@ def gather(
     if saved and machine.gpu_assumed and machine.gpus and "gpus" in given.layer:  # the same plan, with more cards
         machine = machine._replace(gpus=machine.gpus[:1] * given.layer["gpus"].value)
     gathered = Gathered(request, machine, model, planned_in(saved, where.file_name), where)
-    return gathered if where.assume_gpu is None else _planned(gathered, where.assume_gpu)
+    if where.assume_gpu is not None:
+        gathered = _planned(gathered, where.assume_gpu)
+    return gathered._replace(machine=_installed(gathered.machine, installs))
+
+
+def _installed(machine: Machine, installs: Sequence[Install]) -> Machine:
+    if not installs:
+        return machine
+    from preflight.machine.installs import after_installs
+
+    return after_installs(machine, installs)
 
 
 def gather_machine(where: Where) -> Machine:

@@ -46,6 +46,7 @@ class Invocation(NamedTuple):
     is_open: bool = False  # there may be more keys, and they may replace these
     variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
+    cells: Mapping[str, int] = MappingProxyType({})  # of a notebook's keys
 
     @property
     def keys(self) -> tuple[str, ...]:

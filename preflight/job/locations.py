@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Mapping
 
 from preflight.base.errors import InputError
@@ -15,11 +16,12 @@ from preflight.machine.record import Machine
 from preflight.model.find import find_model
 from preflight.model.record import Model
 from preflight.model.sources.caches import download_folder, expand_home, files_folder
+from preflight.trainers import trainer_named
 
 _ADAPTER_CONFIG = "adapter_config.json"
 
 
-def locate_model(given: Request, env: Mapping[str, str]) -> tuple[Request, Model | None]:
+def locate_model(given: Request, env: Mapping[str, str], machine: Machine) -> tuple[Request, Model | None]:
     """Return the request merged over the adapter's own settings, and the named model or else the adapter's base."""
     env = _with_cache_dir(given, env)
     name = given.layer["model"].value if "model" in given.layer else None
@@ -32,7 +34,7 @@ def locate_model(given: Request, env: Mapping[str, str]) -> tuple[Request, Model
         if folder is None:
             given = _without_adapter(given)
     if folder is None:
-        return given, find_model(name, env) if name else None
+        return given, _as_loaded(name, given, env, machine) if name else None
 
     from preflight.model.adapter import find_base, with_adapter
 
@@ -41,6 +43,30 @@ def locate_model(given: Request, env: Mapping[str, str]) -> tuple[Request, Model
     if name is None:
         request.layer["model"] = Decision(model.name, Origin("file", _ADAPTER_CONFIG, "base_model_name_or_path"))
     return request, model
+
+
+def _as_loaded(name: str, given: Request, env: Mapping[str, str], machine: Machine) -> Model:
+    """Return the named model, or the copy of it that the job's trainer loads in its place."""
+    trainer = given.layer.get("trainer")
+    copy_name = trainer_named(trainer.value).copy_to_load(name, given, machine) if trainer else None
+    if copy_name is None:
+        return find_model(name, env)
+    copy = None
+    with suppress(InputError):
+        copy = find_model(copy_name, env)
+    if copy and copy.found_in and not copy.copy_of:
+        return copy
+    from preflight.model.sources.copies import stated_quantization
+
+    named = find_model(name, env)
+    if copy is None or copy.found_in is None:
+        return named._replace(quantization=stated_quantization(copy_name))
+    # The trainer's own table says that it is a copy, so its figures are as certain as the named model's.
+    return copy._replace(figures_from=named.figures_from, copy_of=None, skipped=()) if _is_own(named) else copy
+
+
+def _is_own(model: Model) -> bool:
+    return model.found_in is not None and not model.copy_of
 
 
 def with_disks(machine: Machine, request: Request, env: Mapping[str, str]) -> Machine:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Mapping, NamedTuple
 
@@ -47,6 +48,11 @@ class Origin(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.key} in {self.where}" if self.where and self.key else self.key or self.where
+
+    def in_cell(self, number: int) -> Origin:
+        """Return the origin in this cell of its notebook, or for 0, in none."""
+        file = re.sub(r"^cell \d+ of ", "", self.where)
+        return self._replace(where=f"cell {number} of {file}" if number else file)
 
 
 FROM_COMMAND = Origin("command", COMMAND, "--")  # an option's name is appended to its key

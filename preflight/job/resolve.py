@@ -62,7 +62,7 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
         arguments=arguments,
         invocation=request.invocation,
     )
-    return job.with_gaps(*request.gaps, *unmodelled_parts(job))
+    return job.with_gaps(*request.gaps, *unmodelled_parts(job), *trainer.gaps(job, machine, model))
 
 
 def _values(layer: Layer) -> dict[str, Any]:

@@ -79,7 +79,9 @@ def _where_to_write(job: Job, name: str, value: Any) -> tuple[Origin, Written | 
     keys = spelling(_TORCH_DTYPES[value] if name == "dtype" else value)
     # Switching off what was never on needs no saying.
     is_needless = {key for key in ("load_in_4bit", "load_in_8bit", "bf16", "fp16") if not job.train_args.get(key)}
-    return origin if is_users else place, {key: new for key, new in keys.items() if new or key not in is_needless}
+    # The keys may belong to another call than the arguments', and so to another cell.
+    place = origin if is_users else place.in_cell(0)
+    return place, {key: new for key, new in keys.items() if new or key not in is_needless}
 
 
 def _takes_own_value(job: Job, setting: str, key: str) -> bool:

@@ -88,6 +88,7 @@ class Machine(NamedTuple):
     package_copies: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # versions, the one imported first
     unmet_requirements: tuple[UnmetRequirement, ...] | None = None
     code: Mapping[str, InstalledCode] = MappingProxyType({})  # by package; ask through machine/code.py
+    planned_by_notebook: tuple[str, ...] = ()  # the packages that are as its pip lines would leave them
 
     driver: str | None = None
     driver_cuda: str | None = None

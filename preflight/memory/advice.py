@@ -73,7 +73,8 @@ def _changes(job: Job, machine: Machine, model: Model) -> Iterator[Change]:
         yield {"eval_batch_size": 1}
     if job.method in ("lora", "full") and not job.gradient_checkpointing:
         yield {"gradient_checkpointing": True}
-    if job.trains and job.loss == "full" and job.task.loss == "cross-entropy" and liger_works(machine, model):
+    takes_liger = job.trainer_spec.takes_liger and liger_works(machine, model)
+    if job.trains and job.loss == "full" and job.task.loss == "cross-entropy" and takes_liger:
         yield {"loss": "liger"}
     if job.gpus > 1 and job.strategy in ("ddp", "dp", "zero1", "zero2"):
         if job.method == "full":

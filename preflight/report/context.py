@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Mapping, Sequence
 
-from preflight.base.libraries import CORE_LIBRARIES
+from preflight.base.libraries import CORE_LIBRARIES, LIBRARIES
 from preflight.job.describe import setting_origin, setting_value, settings_in_effect
 from preflight.job.record import Job
 from preflight.job.settings import Setting
+from preflight.machine.record import Machine
 from preflight.report.skips import skips_in_words
 from preflight.report.text import Console, listed
 from preflight.tasks import DEFAULT_TASK
@@ -29,8 +30,10 @@ _ABSENCES = (
 
 
 def stack_lines(report: Report, console: Console) -> list[str]:
+    by_notebook = _by_notebook(report.machine)
     if report.planned_with:
-        return console.row("Stack", ["torch isn't installed; planned with:", *_versions(report.planned_with)])
+        planned = ["torch isn't installed; planned with:", *_versions(report.planned_with)]
+        return console.row("Stack", planned, *by_notebook)
     packages, status, nearest = report.machine.packages, report.stack.status, report.stack.nearest_known_good
     installed = {name: packages[name] for name in CORE_LIBRARIES if name in packages}
     absent = "no training library is installed" if report.machine.packages_complete else "its libraries are unknown"
@@ -38,7 +41,16 @@ def stack_lines(report: Report, console: Console) -> list[str]:
     changes = {name: version for name, version in nearest.items() if _is_change(version, packages.get(name))}
     if status != "known-good" and changes and (console.verbose or not report.stack.command):
         paragraphs.append(["nearest known good:", *_versions(changes)])
-    return console.row("Stack", *paragraphs)
+    return console.row("Stack", *paragraphs, *by_notebook)
+
+
+def _by_notebook(machine: Machine) -> list[list[str]]:
+    """Return the paragraph on the libraries that were judged as the notebook's pip lines would leave them."""
+    if not machine.planned_by_notebook:
+        return []
+    shown = {library.name for library in LIBRARIES}.intersection(machine.planned_by_notebook)
+    versions = {name: machine.packages.get(name, "removed") or "(any version)" for name in sorted(shown)}
+    return [["judged after the notebook's pip lines" + ":" * bool(versions), *_versions(versions)]]
 
 
 def python_lines(report: Report, console: Console) -> list[str]:

@@ -4,4 +4,4 @@ from __future__ import annotations
 
 from preflight.tasks.spec import Task
 
-SPEC = Task("the training of an embedding model")
+SPEC = Task("the training of an embedding model", heads=("SentenceTransformer",))

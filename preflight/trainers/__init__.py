@@ -15,6 +15,7 @@ TRAINERS = {
     "llamafactory": "preflight.trainers.llamafactory",
     "axolotl": "preflight.trainers.axolotl",
     "swift": "preflight.trainers.swift",
+    "unsloth": "preflight.trainers.unsloth",
 }
 PLAIN_TRAINER = "transformers"  # what a job has where nothing names another
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from types import MappingProxyType
-from typing import Any, Callable, Literal, Mapping, NamedTuple, Sequence
+from typing import Any, Callable, Iterable, Literal, Mapping, NamedTuple, Sequence
 
 from preflight.base.findings import Severity
+from preflight.base.gaps import Gap
 from preflight.job.formats.datasets import Datasets, datasets_in_keys
 from preflight.job.formats.keys import Key, Situation
 from preflight.job.formats.reading import Reading
-from preflight.job.layer import Layer
+from preflight.job.layer import Layer, Request
+from preflight.job.record import Job
 from preflight.job.training_arguments import TrainingArguments
+from preflight.machine.record import Machine
+from preflight.model.record import Model
 
 Config = Mapping[str, Any]
 # Each is a package, and the topic of its facts that lists a class's fields.
@@ -38,6 +42,7 @@ class Trainer(NamedTuple):
     other_spellings: Mapping[str, str] = MappingProxyType({})  # of its program, or of a whole command
     classes: Mapping[str, str] = MappingProxyType({})  # its trainer classes, each with its task
     script_helpers: str = ""  # the module with the DEFAULTS of its dataclasses, and the FUNCTIONS that scripts call
+    patches_trainers: bool = False  # scripts load the model with it; its `script_helpers` then has `read_calls`
 
     # How it is started.
     launcher: Literal["accelerate", "torchrun"] = "accelerate"  # that its command starts by itself
@@ -61,6 +66,7 @@ class Trainer(NamedTuple):
     rules: tuple[str, ...] = ()  # modules, each with RULES: functions of its `Start` that yield what it refuses
 
     # How it loads the model.
+    copy_to_load: Callable[[str, Request, Machine], str | None] = lambda name, request, machine: None
     loads_straight_to_gpu: bool = False
     asks_to_trust_code: bool = True  # transformers asks at the terminal only where trust_remote_code is left out
     does_without_flash_attn: bool = False
@@ -76,4 +82,6 @@ class Trainer(NamedTuple):
     # How it trains.
     saves_at_the_end: bool = False
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
+    takes_liger: bool = True
+    gaps: Callable[[Job, Machine, Model | None], Iterable[Gap]] = lambda job, machine, model: ()  # in any job of its
     is_modelled: bool = True  # false where the plain Trainer stands in for it, in memory and in a rehearsal

@@ -86,7 +86,8 @@ class Start(NamedTuple):
         invocation = self.invocation
         if key in invocation.typed or not invocation.file:
             return FROM_COMMAND
-        return Origin("script" if invocation.file.endswith((".py", ".ipynb")) else "file", invocation.file)
+        origin = Origin("script" if invocation.file.endswith((".py", ".ipynb")) else "file", invocation.file)
+        return origin.in_cell(invocation.cells.get(key, 0))
 
 
 TrainerRule = Callable[[Start], Iterable[Refusal]]

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import io
 import tarfile
+import zipfile
 from email import message_from_string
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 from packaging.version import Version
 
@@ -54,6 +55,16 @@ class Index:
         if not path.exists():
             _save(path, self._content(file))
         return path
+
+    def members(self, file: File, names: Sequence[str]) -> Path:
+        """Return a folder with these files of the wheel, which are read by range requests."""
+        folder = self.folder / f"{file.package}-{file.version}"
+        if not folder.exists():
+            with _pip("network.lazy_wheel").LazyZipOverHTTP(file.url, self.session, chunk_size=2**17) as remote:
+                wheel = zipfile.ZipFile(remote)
+                wheel.extractall(f"{folder}.part", set(names).intersection(wheel.namelist()))
+            Path(f"{folder}.part").replace(folder)
+        return folder
 
     def metadata(self, file: File) -> str:
         """Without the rest of the wheel, which may be huge: pip reads it by range requests."""

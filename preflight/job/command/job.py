@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Iterator, Mapping, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple
 
 from preflight.base.findings import Skip
 from preflight.base.gaps import Gap, unread
@@ -18,7 +19,6 @@ from preflight.job.command.train_args import without_secrets
 from preflight.job.command.trainer_job import is_open, read_trainer_job
 from preflight.job.configs import under_launcher
 from preflight.job.formats.keys import unknown_keys
-from preflight.job.invocation import Invocation
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN
@@ -28,6 +28,9 @@ from preflight.model.sources import catalogue
 from preflight.model.sources.names import is_hub_id
 from preflight.trainers import trainer_named
 
+if TYPE_CHECKING:
+    from preflight.machine.installs import Install
+
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 
 
@@ -36,6 +39,7 @@ class CommandJob(NamedTuple):
     machine: Machine
     variables: Mapping[str, str]  # the whole environment that it starts in
     own_quantization: int | None = None  # the bits to which the model's own code packs it
+    installs: tuple[Install, ...] = ()  # what its notebook does to the packages first
 
 
 def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool) -> CommandJob:
@@ -51,12 +55,19 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
     machine = _with_variables(machine, {**_set_by_accelerate(launch, launcher, machine), **its_variables})
 
     own_quantization = None
+    installs: tuple[Install, ...] = ()
     if launch.trainer:
         request = configs.overridden_by(read_trainer_job(launch))
     else:
         environment = {**variables, **_ranks(launch, launcher, machine)}
         request, script = read_script_job(launch, configs, environment, machine)
-        request = request._replace(invocation=Invocation(), files=())  # the script may change any key
+        installs = script.installs
+        if script.session and script.session.has_magics and not script.trains:
+            from preflight.job.notebook.training import read_training_line
+
+            read = partial(read_command, configs=configs, machine=machine, is_elsewhere=True)
+            if job := read_training_line(launch, script.session, read):
+                return job._replace(installs=installs + job.installs)
         changed = {name: value for name, value in script.variables.items() if environment.get(name) != value}
         machine, own_quantization = _with_variables(machine, changed), script.own_quantization
 
@@ -70,7 +81,7 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
     request = request.with_notes(*_unknown_words(launch)).with_deepspeed_from(configs)
     request = _with_published_model(request) if is_elsewhere else request
     request = request._replace(train_args=without_secrets(request.train_args))
-    return CommandJob(request, machine, {**os.environ, **variables}, own_quantization)
+    return CommandJob(request, machine, {**os.environ, **variables}, own_quantization, installs)
 
 
 def _with_variables(machine: Machine, changes: Mapping[str, str | None]) -> Machine:

@@ -11,6 +11,7 @@ from preflight.base.errors import InputError
 from preflight.base.files import read_small_file
 from preflight.job.command.options import leading_options
 from preflight.job.command.shell import ASSIGNMENT, LENGTH_LIMIT, UNKNOWN, commands_in
+from preflight.job.notebook.programs import notebook_launch, runs_notebook
 from preflight.trainers import all_trainers
 
 PYTHON = re.compile(r"python(?:3(?:\.\d+)?)?|py")
@@ -168,6 +169,8 @@ def _from_words(words: list[str], launch: Launch, depth: int) -> Launch:
         return _after_prefix(name, rest, launch, depth)
     if name in _SHELLS or name.endswith((".sh", ".slurm", ".sbatch")):
         return _from_shell(rest if name in _SHELLS else words, launch, depth)
+    if runs_notebook(name):
+        return notebook_launch(name, words, launch)
     if name.endswith(".py"):
         return launch._replace(script=words[0], words=tuple(rest))
     launch = launch._replace(program=launch.program or words[0])

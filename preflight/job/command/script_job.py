@@ -24,6 +24,7 @@ from preflight.job.configs import read_config
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.keys import Situation, defaults_of
 from preflight.job.layer import Decision, Layer, Request
+from preflight.job.notebook.cells import SUFFIX
 from preflight.job.record import FROM_COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN, Invocation
 from preflight.job.script.reading import OF_THE_TRAINER, RUN_BESIDE, Script, read_script, unread
@@ -46,8 +47,10 @@ def read_script_job(
 ) -> ScriptJob:
     """Return the job of a command that runs a script. `configs` are those given to preflight itself."""
     arguments = read_arguments(launch.words)
+    script, name = _script(launch, arguments, environment, machine)
+    if launch.script.lower().endswith(SUFFIX):
+        arguments = read_arguments(())  # they are a cell of the notebook
     given = {name: _from_its_folder(value, launch) for name, value in arguments.values.items()}
-    script, name = _script(launch, arguments, environment)
     trainer = script.layer["trainer"].value if "trainer" in script.layer else None
     known = {key: value for key, value in given.items() if value is not UNKNOWN}
     passed = {key: _from_its_folder(value, launch) for key, value in script_arguments(script).items()}
@@ -75,11 +78,19 @@ def read_script_job(
         # A feature that the command asks for is seen again in the script.
         gaps=tuple({gap.leaves_out or gap.reason: gap for gap in script.gaps + request.gaps}.values()),
         unread=dict.fromkeys(unread_settings, name),
+        invocation=script.invocation,
+        files=(),
     )
+    if script.session and (script.session.has_magics or launch.script.lower().endswith(SUFFIX)):
+        from preflight.job.notebook.places import as_in_a_notebook
+
+        request = as_in_a_notebook(request, launch, script.session.folder, script.cell_of_key)
     return ScriptJob(request, script)
 
 
-def _script(launch: Launch, arguments: Arguments, environment: Mapping[str, str | None]) -> tuple[Script, str]:
+def _script(
+    launch: Launch, arguments: Arguments, environment: Mapping[str, str | None], machine: Machine
+) -> tuple[Script, str]:
     def read_file(typed: str) -> Mapping[str, Any] | None:
         return read_document(launch.path(typed)) if os.path.isfile(launch.path(typed)) else None
 
@@ -95,7 +106,7 @@ def _script(launch: Launch, arguments: Arguments, environment: Mapping[str, str 
     words = tuple(None if UNKNOWN_TEXT in word else word for word in launch.words)
     folders = [start if launch.is_module else os.path.dirname(path), os.path.join(start, "src"), start]
     invocation = Invocation(words, arguments.texts, arguments.values, environment, read_file)
-    return read_script(path, folders, invocation), os.path.basename(path)
+    return read_script(path, folders, invocation, machine), os.path.basename(path)
 
 
 def _own_request(
@@ -169,8 +180,11 @@ def _not_overruled(by_name: Layer, flowed: Layer, script: Script) -> Layer:
 def _is_final(setting: str, said: Decision) -> bool:
     """Return whether nothing overrides this decision of the script's.
 
-    Checkpointing that a call has switched on stays on, whatever the trainer is told.
+    Checkpointing that a call has switched on stays on, whatever the trainer is told. A config's keys only hint at the
+    task and the trainer, which the script's classes tell.
     """
+    if setting in ("objective", "trainer") and said.origin.key.endswith("()"):
+        return True
     return said.origin.kind == "command" or (setting == "gradient_checkpointing" and said.origin.key in _SWITCHES_ON)
 
 

@@ -55,7 +55,7 @@ def train_arguments(
     given = {**in_files, **{key: value for key, value in in_command.items() if key in reaching}}
     given.update({key: value for key, value in in_script.items() if key in in_any | installed or key in _JUDGED_TOO})
     # A script that declares a key in a dataclass of its own takes it whatever the library does.
-    own = script.declared.intersection(in_any).difference(installed)
+    own = script.declared.union(script.tolerated).intersection(in_any).difference(installed)
     arguments = {key: value for key, value in given.items() if key not in own}
     unknown = {key for key, value in given.items() if value is UNKNOWN or key not in arguments}
     for group in _GROUPS:

@@ -15,7 +15,7 @@ _LARGEST_NUMBER = 2**63
 _OPERATORS: Mapping[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
-    ast.Div: operator.truediv,
+    ast.Div: lambda one, other: os.path.join(one, other) if isinstance(one, str) else one / other,
     ast.FloorDiv: operator.floordiv,
     ast.Mult: lambda one, other: (one + 0) * (other + 0),  # numbers only: a repeated text can be any size
     ast.USub: operator.neg,
@@ -42,11 +42,14 @@ FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "list": tuple,
     "tuple": tuple,
     "os.path.join": os.path.join,
+    "pathlib.Path": os.path.join,  # a path is its text
+    "os.path.basename": os.path.basename,
     "os.path.dirname": os.path.dirname,
     "os.path.expanduser": os.path.expanduser,
     "os.path.abspath": os.path.normpath,  # it stays relative to where the job starts
 }
-TEXT_METHODS = ("lower", "upper", "strip", "split", "startswith", "endswith")
+PATH_PARTS: Mapping[str, Callable[[str], str]] = {"name": os.path.basename, "parent": os.path.dirname}
+TEXT_METHODS = ("lower", "upper", "strip", "lstrip", "rstrip", "split", "startswith", "endswith")
 
 
 def computed(function: Callable[..., Any], operands: Sequence[Value]) -> Value:

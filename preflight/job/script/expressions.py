@@ -6,7 +6,7 @@ import ast
 import operator
 from abc import ABC, abstractmethod
 
-from preflight.job.script.constants import computed, operated
+from preflight.job.script.constants import PATH_PARTS, computed, operated
 from preflight.job.script.state import State
 from preflight.job.script.values import (
     Call,
@@ -129,6 +129,8 @@ class Expressions(ABC):
     def attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, Symbol):
             return self.symbol(f"{owner.dotted}.{name}")
+        if text_of(owner) is not None and name in PATH_PARTS:
+            return computed(PATH_PARTS[name], [owner])
         thing = self.state.thing(owner)
         if thing is None or thing.kind in ("dict", "model"):
             return None

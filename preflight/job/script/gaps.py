@@ -13,7 +13,7 @@ from preflight.job.layer import ABSENT_DEEPSPEED
 from preflight.job.record import Origin
 from preflight.job.script.libraries import MODEL_NOTES, UNKNOWN_CALLEE
 from preflight.job.script.settings import Settings, field
-from preflight.job.script.values import Const, Instance, Symbol, is_none, text_of
+from preflight.job.script.values import Const, Instance, Symbol, is_none
 from preflight.tasks import task_named
 from preflight.trainers import trainer_of_package
 
@@ -30,11 +30,11 @@ def script_gaps(
     uses_models_loss: bool,
 ) -> Iterator[Gap]:
     name, facts = settings.script_name, settings.state[settings.state.facts].fields
-    if feature := text_of(facts.get("unmodelled")):
-        yield not_modelled(feature, name)
+    yield from settings.gaps
     if model:
         yield from _unknown_calls(model, name)
-        yield from _keywords(model, (*FROM_PRETRAINED_KEYS, *map(Key, MODEL_NOTES), Key(f"{UNKNOWN_CALLEE}*")), name)
+        notes = (*map(Key, MODEL_NOTES), Key(f"{UNKNOWN_CALLEE}*"))
+        yield from _keywords(model, (*FROM_PRETRAINED_KEYS, *settings.loading_keys, *notes), name)
         config = settings.state.thing(model.fields.get("config"), "config")
         if config:
             yield from _keywords(config, FROM_PRETRAINED_KEYS, name)
@@ -45,9 +45,8 @@ def script_gaps(
     if "trains_again" in facts:
         yield not_modelled("a second training", name, saves_from="never")
     if settings.adapter_config and Symbol(settings.adapter_config.base).name == "LoraConfig":
-        yield from _keywords(
-            settings.adapter_config, [row._replace(read=None) if row.setting else row for row in LORA_KEYS], name
-        )
+        rows = [row._replace(read=None) if row.setting else row for row in (*LORA_KEYS, *settings.adapter_keys)]
+        yield from _keywords(settings.adapter_config, rows, name)
     has_reference = "objective" in settings.layer and task_named(settings.value("objective")).has_reference
     if "other_model" in facts and not has_reference:
         yield not_modelled("a second model", name, saves_from="never")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from types import ModuleType
 
@@ -12,7 +13,7 @@ from preflight.model.sources import catalogue
 from preflight.trainers import trainer_named, trainer_of_package
 
 # Passing a model to one of these changes nothing but what is described here. modelscope wraps transformers' classes.
-_LIBRARIES = ("transformers", "modelscope", "peft", "datasets")
+_LIBRARIES = ("transformers", "modelscope", "peft", "datasets", "sentence_transformers")
 _READ_ONLY_CALLS = ("print", "isinstance", "hasattr", "type", "repr", "logging", "wandb", "torch.optim", "torch.save")
 # These move or wrap a model, or read it, and leave the job as it is.
 _KNOWN_CALLS = (
@@ -28,13 +29,10 @@ _CHANGE_THE_MODEL = (
     "inject_adapter_in_model",
     "cast_mixed_precision_params",
 )
-_KINDS = {
-    "TrainingArguments": "arguments",
-    "Seq2SeqTrainingArguments": "arguments",
-    "BitsAndBytesConfig": "quantization",
-}
 _CASTS = {"half": "torch.float16", "float": "torch.float32", "bfloat16": "torch.bfloat16"}
 _READERS = ("load_from_disk", "from_json", "from_csv", "from_parquet", "read_json", "read_csv", "read_parquet")
+_LOADERS = ("transformers", "modelscope", "diffusers")
+_DOWNLOADED_TO = "downloaded to "
 _MODEL_PARTS = ("Model", "For", "LMHead")
 _YES = Const(True)
 # The fields that this module adds to a model, beside the keywords that it was loaded with.
@@ -42,6 +40,7 @@ MODEL_NOTES = (
     *("name", "upcast", "upcast_checkpointing", "adapter", "cast", "cast_by", "own_quantization", "checkpointing"),
     *("resized", "generates", "handed_over"),
 )
+OWN_CLASS = "own class"  # a field of a trainer: the name of the script's subclass, where that has a loss of its own
 UNKNOWN_CALLEE = "passed to "  # starts a field of a model, which ends in the name of the function that got it
 
 
@@ -54,13 +53,17 @@ def kind_of(dotted: str) -> str:
     package, name = Symbol(dotted).package, Symbol(dotted).name
     if name.endswith("Trainer"):
         return "trainer"
+    if name.endswith("TrainingArguments"):
+        return "arguments"
+    if name == "BitsAndBytesConfig":
+        return "quantization"
     if name.endswith("Config") and package == "peft":
         return "adapter"
     owner = trainer_of_package(package)
     is_a_trainers = (
         owner and name.endswith("Config") and f"{name[: -len('Config')]}Trainer" in trainer_named(owner).classes
     )
-    return "arguments" if is_a_trainers else _KINDS.get(name, "")
+    return "arguments" if is_a_trainers else ""
 
 
 def helpers_of(package: str) -> ModuleType | None:
@@ -70,25 +73,32 @@ def helpers_of(package: str) -> ModuleType | None:
     return import_module(module) if module else None
 
 
+def names_in(package: str) -> list[str]:
+    """Return the names that matter of those which `from package import *` gives."""
+    helpers = helpers_of(package)
+    return [name.partition(".")[0] for name in helpers.FUNCTIONS] if helpers else []
+
+
 def function(state: State, callee: Symbol, call: Call) -> Value:
     name, model = callee.name, call.get("model", 0)
-    if callee.package == "unsloth":
-        state.note(unmodelled=Const("Unsloth"))
     helpers = helpers_of(callee.package)
-    if helpers and name in helpers.FUNCTIONS:
-        result: Value = helpers.FUNCTIONS[name](state, call)
-        return result
-    if name == "from_pretrained" and (is_understood(callee.package) or callee.package == "unsloth"):
+    for key in (name, ".".join(callee.dotted.split(".")[-2:])):  # a function, or a class's
+        if helpers and key in helpers.FUNCTIONS:
+            result: Value = helpers.FUNCTIONS[key](state, call)
+            return result
+    if name == "from_pretrained" and (is_understood(callee.package) or callee.package == "diffusers"):
         return _from_pretrained(state, Symbol(callee.dotted.rpartition(".")[0]), call)
+    if name == "SentenceTransformer" and is_understood(callee.package):
+        return new_model(state, callee, call, call.get("model_name_or_path", 0))
     if callee.package in ("datasets", "pandas") and "data" not in state[state.facts].fields:
         _note_data(state, name, call)
     if name == "snapshot_download":
-        return None if call.get("local_dir") != Const(None) else call.get("repo_id", 0)
+        return _download(state, call)
     if callee.dotted in _PASS_THROUGH:
         return model
     if _loads_another_model(callee, call):
         state.note(other_model=_YES)
-    if not is_understood(callee.package) or name in _CHANGE_THE_MODEL:
+    if not is_understood(callee.package) or name in _CHANGE_THE_MODEL or _is_unknown_patch(callee):
         if is_trainers_call(state, call):
             return trainer(state, callee, call)
         if not callee.dotted.startswith(_READ_ONLY_CALLS) and name not in _LOGGING:
@@ -101,6 +111,30 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
     if isinstance(model, Ref) and state[model].kind == "model":
         return _by_peft(state, model, name, call)
     return None
+
+
+def _is_unknown_patch(callee: Symbol) -> bool:
+    """Return whether this is any other function of a trainer that changes models, as those that patch others do."""
+    owner = trainer_of_package(callee.package)
+    return bool(owner and trainer_named(owner).patches_trainers) and not kind_of(callee.dotted)
+
+
+def _download(state: State, call: Call) -> Value:
+    """Return the name of the repository, which stands for its folder."""
+    repository, folder = call.get("repo_id", 0), call.get("local_dir")
+    if path := text_of(folder):
+        state.note(**{_DOWNLOADED_TO + os.path.normpath(path): repository})
+    return repository if folder == Const(None) else folder
+
+
+def new_model(state: State, loader: Symbol, call: Call, name: Value) -> Ref:
+    """Return the model that this call loads. A folder that the script has yet to download is named by its source."""
+    facts, path = state[state.facts].fields, text_of(name)
+    if path and not os.path.isdir(path):
+        name = facts.get(_DOWNLOADED_TO + os.path.normpath(path), name)
+    model = state.new(Instance("model", {**call.keywords, "name": name}, call.is_open, loader.dotted))
+    state.note(**{"other_model" if "model" in facts else "model": model})
+    return model
 
 
 def _loads_another_model(callee: Symbol, call: Call) -> bool:
@@ -142,15 +176,12 @@ def _from_pretrained(state: State, loader: Symbol, call: Call) -> Value:
     if loader.package == "peft" and isinstance(base, Ref):
         state.update(base, {"adapter": None})
         return base
-    if loader.package not in ("transformers", "modelscope") or not any(part in loader.name for part in _MODEL_PARTS):
+    if loader.package not in _LOADERS or not any(part in loader.name for part in _MODEL_PARTS):
         hand_over(state, call, loader.name)
         return None
-    fields = {**call.keywords, "name": call.get("pretrained_model_name_or_path", 0)}
     if not loader.name.startswith("Auto"):  # a class named outright is the built-in one
-        fields["trust_remote_code"] = Const(False)
-    model = state.new(Instance("model", fields, call.is_open, loader.dotted))
-    state.note(**{"other_model" if "model" in state[state.facts].fields else "model": model})
-    return model
+        call = call._replace(keywords={**call.keywords, "trust_remote_code": Const(False)})
+    return new_model(state, loader, call, call.get("pretrained_model_name_or_path", 0))
 
 
 def _note_data(state: State, name: str, call: Call) -> None:

@@ -4,29 +4,37 @@ from __future__ import annotations
 
 import ast
 import os
+from importlib import import_module
 from types import MappingProxyType
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple, Sequence
 
 from preflight.base import gaps
 from preflight.base.errors import InputError
 from preflight.base.gaps import Gap
+from preflight.job.invocation import Invocation as TrainerInvocation
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import Origin
 from preflight.job.script.gaps import script_gaps
 from preflight.job.script.parsers import LIBRARY_DEFAULT, Invocation
+from preflight.job.script.patched import Calls, Patched
+from preflight.job.script.session import Session
 from preflight.job.script.settings import OF_THE_ADAPTER, OF_THE_MODEL, SET_BY_CALLS, Settings, field
 from preflight.job.script.sources import Sources
 from preflight.job.script.state import State, TooComplexError
+from preflight.job.script.tasks import read_task
 from preflight.job.script.values import Const, Instance, Symbol, is_none, text_of, truth
 from preflight.job.script.walk import Walk
-from preflight.tasks import DEFAULT_TASK, OTHER_TASK, task_of_model_class
-from preflight.trainers import PLAIN_TRAINER, trainer_named, trainer_of_package
+from preflight.machine.record import Machine
+from preflight.trainers import PLAIN_TRAINER, all_trainers, trainer_named, trainer_of_package
+
+if TYPE_CHECKING:
+    from preflight.machine.installs import Install
 
 OF_THE_TRAINER = ("batch_size", "grad_accum", "mixed_precision", "optim")
 RUN_BESIDE = "Run the check in the folder that the job starts in."
 _LENGTH_NAMES = ("max_length", "max_len", "max_seq_length", "max_seq_len", "cutoff_len", "block_size")
+_FROZEN = "the weights that the script freezes"
 _LONGEST = 2**24
-_DEEPEST = 4  # a DeepSpeed config's sections
 
 
 class Script(NamedTuple):
@@ -43,14 +51,32 @@ class Script(NamedTuple):
     variables: Mapping[str, str] = MappingProxyType({})  # its environment, once it has set its own
     own_quantization: int | None = None  # the bits that it passes to the model's own `quantize`
     gaps: tuple[Gap, ...] = ()
+    tolerated: frozenset[str] = frozenset()  # arguments that their class takes, whatever transformers' own does
+    invocation: TrainerInvocation = TrainerInvocation()
+    trains: bool = False  # itself, and not by a shell line
+    session: Session | None = None
+    installs: tuple[Install, ...] = ()
+    cell_of_key: Mapping[str, int] = MappingProxyType({})
 
 
-def read_script(path: str, folders: Sequence[str], invocation: Invocation) -> Script:
-    """Return what can be learned of the job from its script. `folders` are where its imports are looked for."""
-    name, walk = os.path.basename(path), Walk(Sources(folders), invocation)
+def read_script(path: str, folders: Sequence[str], invocation: Invocation, machine: Machine) -> Script:
+    """Return what can be learned of the job from its script.
+
+    `folders` are where its imports are looked for, and it starts in the last.
+    """
+    name = os.path.basename(path)
+    parameters = {key: value for key, value in invocation.values.items() if key.isidentifier()}
+    walk = Walk(Sources(folders, parameters), invocation, name)
     try:
         walk.module(path, "__main__")
-        return _script(walk, Settings(walk.state, name, invocation.values))
+        installs: tuple[Install, ...] = ()
+        if walk.session.lines:
+            from preflight.job.notebook.installs import installs_in
+            from preflight.machine.installs import after_installs
+
+            installs = tuple(installs_in(walk.session.lines, folders[-1], walk.session.files))
+            machine = after_installs(machine, installs)
+        return _script(walk, Settings(walk.state, name, invocation.values), machine)._replace(installs=installs)
     except InputError as error:
         return unread(str(error))
     except (TooComplexError, RecursionError):
@@ -63,7 +89,7 @@ def unread(reason: str, next_step: str = "Describe the job with preflight's own 
     )
 
 
-def _script(walk: Walk, settings: Settings) -> Script:
+def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
     state, parsers = walk.state, walk.parsers
     facts = state[state.facts].fields
     trainer = state.thing(facts.get("trainer"))
@@ -72,7 +98,15 @@ def _script(walk: Walk, settings: Settings) -> Script:
 
     _model(settings, model, trainer, arguments)
     _trainer(settings, trainer, arguments)
-    _task(settings, model, trainer)
+    read_task(settings, model, trainer)
+    patched, patcher = Patched(arguments), _patcher_of(model)
+    if model and patcher:
+        calls = Calls(model, trainer, arguments, walk.imported, state[walk.environment], machine)
+        settings.put("trainer", patcher, "from_pretrained()")
+        patched = import_module(trainer_named(patcher).script_helpers).read_calls(settings, calls)
+    elif arguments and trainer_of_package(Symbol(arguments.base).package) is None:
+        patched = Patched(arguments, frozenset(arguments.fields))  # another library's class may keep removed fields
+    settings.gaps += _gaps_of_the_session(walk, is_patched=bool(patcher))
     tokenizer = state.thing(facts.get("tokenizer"))
     nodes = [node for tree in walk.sources.trees for node in ast.walk(tree)]
     _scan_whole_source(settings, tokenizer, nodes)
@@ -85,7 +119,7 @@ def _script(walk: Walk, settings: Settings) -> Script:
     if isinstance(facts.get("data"), Const):
         settings.read("data", "load_dataset()", facts["data"])
 
-    if "processor" in facts or tokenizer:
+    if ("processor" in facts or tokenizer) and not settings.value("images"):
         settings.put("images", "processor" in facts, "from_pretrained()")
     bits = model.fields.get("own_quantization") if model else None
     environment = state[walk.environment].fields
@@ -93,7 +127,7 @@ def _script(walk: Walk, settings: Settings) -> Script:
         layer=settings.layer,
         unknown=frozenset(settings.unknown),
         left_to_library=frozenset(settings.left_to_library.difference(settings.layer, settings.unknown)),
-        arguments=_constants(state, arguments),
+        arguments=_constants(state, patched.arguments),
         has_more_arguments=bool(arguments and arguments.is_open),
         defaults={key: value.value if isinstance(value, Const) else None for key, value in parsers.defaults.items()},
         declared=frozenset(parsers.declared).union(arguments.own if arguments else ()),
@@ -101,21 +135,31 @@ def _script(walk: Walk, settings: Settings) -> Script:
         variables={key: text for key, text in zip(environment, map(text_of, environment.values())) if text is not None},
         own_quantization=bits.value if isinstance(bits, Const) and bits.value in (4, 8) else None,
         gaps=tuple(script_gaps(settings, model, trainer, arguments, uses_models_loss=any(map(_takes_loss, nodes)))),
+        tolerated=patched.tolerated,
+        invocation=patched.invocation,
+        trains=bool(trainer or state.has_trained),
+        session=walk.session,
+        cell_of_key=state.cell_of_key,
     )
 
 
-def _constants(state: State, thing: Instance | None, depth: int = _DEEPEST) -> dict[str, Const | None]:
-    constants = {}
-    for key, value in thing.fields.items() if thing else ():
-        table = state.thing(value, "dict")
-        if table and not table.is_open and depth:
-            section = _constants(state, table, depth - 1)
-            known = {name: item.value for name, item in section.items() if item is not None}
-            value = Const(known) if len(known) == len(section) else None
-        if value is not LIBRARY_DEFAULT:
-            state.step()
-            constants[key] = value if isinstance(value, Const) else None
-    return constants
+def _constants(state: State, arguments: Instance | None) -> dict[str, Const | None]:
+    fields = arguments.fields if arguments else {}
+    return {key: state.constant(value) for key, value in fields.items() if value is not LIBRARY_DEFAULT}
+
+
+def _patcher_of(model: Instance | None) -> str | None:
+    """Return the trainer that has loaded the model, and that patches whichever class trains it."""
+    owner = model and trainer_of_package(Symbol(model.base).package)
+    return owner if owner and trainer_named(owner).patches_trainers else None
+
+
+def _gaps_of_the_session(walk: Walk, is_patched: bool) -> Iterator[Gap]:
+    for reason in walk.session.unread:
+        yield gaps.unread("script", reason, gaps.RUN_IT)
+    for _, spec in all_trainers():
+        if spec.patches_trainers and spec.package in walk.imported and not is_patched:
+            yield gaps.not_modelled(f"{spec.title}'s patches, for a model that it didn't load", walk.name)
 
 
 def _name_of(trainer: Instance | None) -> str:
@@ -156,7 +200,10 @@ def _model(settings: Settings, model: Instance | None, trainer: Instance | None,
         if trainer is None and not state.has_trained and "generates" in model.fields and not is_out_of_sight:
             settings.put("method", "inference", "generate()")
         elif is_out_of_sight or "alters_weights" in facts or not (trainer or state.has_trained):
-            del settings.layer["method"]
+            if "freezes" in facts and is_trained and not is_out_of_sight and settings.value("quant") == "none":
+                settings.gaps.append(gaps.not_modelled(_FROZEN, settings.script_name, only_saves=True))
+            else:
+                del settings.layer["method"]
             settings.doubt(*OF_THE_ADAPTER)
     if "resized" in model.fields or not is_out_of_sight:
         settings.read("resizes_embedding", "resize_token_embeddings()", model.fields.get("resized", Const(False)))
@@ -171,20 +218,6 @@ def _trainer(settings: Settings, trainer: Instance | None, arguments: Instance |
         settings.unknown.update((*OF_THE_TRAINER, "seq_len"))
         if not settings.value("gradient_checkpointing"):
             settings.doubt("gradient_checkpointing")
-
-
-def _task(settings: Settings, model: Instance | None, trainer: Instance | None) -> None:
-    """Decide the task by the trainer's class, or where that is for any task, by the model's head."""
-    trainer_class, model_class = (Symbol(thing.base).name if thing else "" for thing in (trainer, model))
-    is_known = trainer and trainer_of_package(Symbol(trainer.base).package)
-    by_trainer = trainer_named(_name_of(trainer)).classes.get(trainer_class, OTHER_TASK) if is_known else DEFAULT_TASK
-    by_head = task_of_model_class(model_class)
-    # A class with no head in its name has none, unless the model's own code adds one, as ChatGLM's does.
-    if model and by_head is None and settings.value("trust_remote_code") is False:
-        by_head = OTHER_TASK
-    for task, key in ((by_head, model_class), (by_trainer, f"{trainer_class}()")):
-        if task not in (None, DEFAULT_TASK):
-            settings.put("objective", task, key)
 
 
 def _scan_whole_source(settings: Settings, tokenizer: Instance | None, nodes: Sequence[ast.AST]) -> None:

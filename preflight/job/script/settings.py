@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
+from preflight.base.gaps import Gap
 from preflight.job.formats.adapter import LORA_KEYS
+from preflight.job.formats.keys import Key
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import COMMAND, PLANNED_MAPS, Origin
 from preflight.job.script.constants import is_dtype
@@ -36,6 +38,10 @@ class Settings:
         self.unknown: set[str] = set()  # the script decides these, in a way that can't be read
         self.left_to_library: set[str] = set()
         self.adapter_config: Instance | None = None
+        self.gaps: list[Gap] = []
+        # What a trainer that loads the model and adds the adapters takes, besides transformers' and peft's keywords.
+        self.loading_keys: Sequence[Key] = ()
+        self.adapter_keys: Sequence[Key] = ()
 
     def origin(self, key: str, *values: Value) -> Origin:
         argument = argument_of(*values)

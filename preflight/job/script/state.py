@@ -6,9 +6,11 @@ from collections import ChainMap
 from itertools import count
 from typing import Callable, Mapping
 
-from preflight.job.script.values import Const, Instance, Ref, Scope, Value, truth
+from preflight.job.script.values import Const, Instance, Items, Ref, Scope, Value, truth
 
 STEP_LIMIT = 100_000
+_LIBRARY_KINDS = ("model", "quantization", "adapter", "arguments", "trainer")
+_DEEPEST = 4  # a DeepSpeed config's sections
 
 
 class TooComplexError(Exception):
@@ -20,8 +22,16 @@ class State:
         self._things: ChainMap[Ref, Instance] = ChainMap()
         self._addresses = count()
         self._steps = 0
+        self._open_branches = 0
+        self.cell = 0  # of a notebook, where the latest call is; 0 elsewhere
+        self.cell_of_key: dict[str, int] = {}  # where each keyword, and each `Class()`, was last given to a library
         self.facts = self.new(Instance("facts"))  # what the script has done with the libraries
         self.has_trained = False  # nothing after that affects the job
+
+    @property
+    def is_certain(self) -> bool:
+        """Return whether the script reaches this point whatever its unknown conditions are."""
+        return not self._open_branches
 
     def step(self, cost: int = 1) -> None:
         self._steps += cost
@@ -31,6 +41,9 @@ class State:
     def new(self, thing: Instance) -> Ref:
         ref = Ref(next(self._addresses))
         self._things[ref] = thing
+        if self.cell and thing.kind in _LIBRARY_KINDS:
+            call = "from_pretrained" if thing.kind == "model" else thing.base.rpartition(".")[2]
+            self.cell_of_key.update(dict.fromkeys((*thing.fields, f"{call}()"), self.cell))
         return ref
 
     def __getitem__(self, ref: Ref) -> Instance:
@@ -39,6 +52,19 @@ class State:
     def thing(self, value: Value, *kinds: str) -> Instance | None:
         found = self._things.get(value) if isinstance(value, Ref) else None
         return found if found and (found.kind in kinds or not kinds) else None
+
+    def constant(self, value: Value, depth: int = _DEEPEST) -> Const | None:
+        """Return the value as a constant. A dict is one where all of its items are known."""
+        self.step()
+        table = self.thing(value, "dict")
+        if table and not table.is_open and depth:
+            items = {name: self.constant(item, depth - 1) for name, item in table.fields.items()}
+            known = {name: item.value for name, item in items.items() if item is not None}
+            return Const(known) if len(known) == len(items) else None
+        if isinstance(value, Items) and depth:
+            listed = [self.constant(item, depth - 1) for item in value.values]
+            return Const([item.value for item in listed if item]) if all(listed) else None
+        return value if isinstance(value, Const) else None
 
     def update(self, ref: Ref, fields: Mapping[str, Value]) -> None:
         thing = self[ref]
@@ -58,10 +84,12 @@ class State:
     def either(self, first: Callable[[], bool], second: Callable[[], bool]) -> bool:
         """Follow both branches, and keep what they agree on. A branch returns False if it ends the program."""
         before, arms = self._things, []
+        self._open_branches += 1
         for arm in (first, second):
             self._things, self.has_trained = before.new_child(), False
             if arm():
                 arms.append((self.has_trained, self._things))
+        self._open_branches -= 1
         # The question is how the script trains, so a path that never gets there is ignored.
         self.has_trained = any(has_trained for has_trained, _ in arms)
         kept = [things for has_trained, things in arms if has_trained == self.has_trained]
@@ -111,4 +139,4 @@ class _Join:
 
 def note_requires_grad(state: State, is_trained: Value) -> None:
     """Note that the script freezes some weights, or may unfreeze some."""
-    state.note(alters_weights=Const(True), **({} if truth(is_trained) is False else {"unfreezes": Const(True)}))
+    state.note(alters_weights=Const(True), **{"freezes" if truth(is_trained) is False else "unfreezes": Const(True)})

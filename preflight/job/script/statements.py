@@ -66,8 +66,8 @@ class Statements(Expressions):
             return [node.body, node.orelse] if holds is None else [node.body if holds else node.orelse]
         if isinstance(node, ast.With):
             for item in node.items:
-                self.value(item.context_expr, scope)
-                self.assign(item.optional_vars, None, scope)
+                entered = self.value(item.context_expr, scope)
+                self.assign(item.optional_vars, entered if self.state.thing(entered, "file") else None, scope)
             return [node.body]
         if isinstance(node, (ast.For, ast.While)):
             self.assign(getattr(node, "target", None), None, scope)
@@ -118,7 +118,7 @@ class Statements(Expressions):
                 self.assign(element, items[position] if position < len(items) else None, scope)
         elif isinstance(target, ast.Attribute):
             if target.attr in _WEIGHT_ATTRIBUTES and self.state.thing(self.value(target.value, scope)) is None:
-                note_requires_grad(self.state, value if target.attr == "requires_grad" else Const(False))
+                self._alter_weight(target.attr, value)
             self.store(self.value(target.value, scope), target.attr, value)
         elif isinstance(target, ast.Subscript):
             container = self.value(target.value, scope)
@@ -126,6 +126,12 @@ class Statements(Expressions):
                 self.store(container, text_of(self.index(target, scope)), value)
             else:
                 self.assign(target.value, None, scope)
+
+    def _alter_weight(self, attribute: str, value: Value) -> None:
+        if attribute == "requires_grad":
+            note_requires_grad(self.state, value)
+        else:
+            self.state.note(alters_weights=Const(True))
 
     def store(self, owner: Value, name: str | None, value: Value) -> None:
         if isinstance(owner, Ref) and name is None:

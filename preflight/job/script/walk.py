@@ -6,7 +6,7 @@ import ast
 import os
 
 from preflight.base.errors import InputError
-from preflight.job.script import builtins, libraries
+from preflight.job.script import builtins, libraries, session
 from preflight.job.script.parsers import Invocation, Parsers
 from preflight.job.script.sources import Sources
 from preflight.job.script.state import State
@@ -32,13 +32,16 @@ _DTYPE_ALIASES = {"torch.half": "torch.float16", "torch.float": "torch.float32"}
 
 
 class Walk(Statements):
-    def __init__(self, sources: Sources, invocation: Invocation) -> None:
+    def __init__(self, sources: Sources, invocation: Invocation, name: str) -> None:
+        self.name = name
         self.state = State()
+        self.session = session.Session()
         self.sources = sources
         self.parsers = Parsers(self.state, invocation, self.after_init)
         variables = {name: Const(value) for name, value in invocation.environment.items()}
         self.environment = self.state.new(Instance("dict", variables, is_open=True, base=builtins.ENVIRONMENT))
         self._modules: dict[str, Value] = {}
+        self.imported: list[str] = []  # packages, in order
         self._running: list[ast.FunctionDef] = []
 
     def module(self, path: str, name: str) -> Ref:
@@ -48,6 +51,9 @@ class Walk(Statements):
         self.run(tree.body, (module,))
         return module
 
+    def place(self, cell: int) -> str:
+        return f"cell {cell} of {self.name}" if cell else self.name
+
     def symbol(self, dotted: str) -> Value:
         if dotted == "sys.argv":
             return sequence([Const("script"), *self.parsers.words()])
@@ -55,6 +61,7 @@ class Walk(Statements):
 
     def import_names(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
         for alias in node.names:
+            self.imported.append((getattr(node, "module", alias.name) or "").partition(".")[0])
             if isinstance(node, ast.Import):
                 name = alias.name if alias.asname else alias.name.partition(".")[0]
                 self.state.update(scope[0], {alias.asname or name: self._imported(name)})
@@ -69,6 +76,9 @@ class Walk(Statements):
                 self.state.update(scope[0], {alias.asname or alias.name: self.attribute(module, alias.name)})
             elif own:
                 self.state.update(scope[0], {key: item for key, item in own.fields.items() if key[0] != "_"})
+            elif isinstance(module, Symbol):
+                names = libraries.names_in(module.package)
+                self.state.update(scope[0], {name: self.attribute(module, name) for name in names})
 
     def _imported(self, dotted: str, folder: str | None = None) -> Value:
         path = self.sources.find(dotted, folder)
@@ -111,13 +121,18 @@ class Walk(Statements):
                 self.assign(node.func.value, None, scope)
         else:
             callee = self.value(node.func, scope)
+        cell = self.state.cell = self.sources.cell_of_call.get(node, self.state.cell)
+        if isinstance(owner, Ref) and self.state[owner].kind in session.KINDS:
+            self.session.method(self, owner, name, node, scope)
+            return None
         call = self.arguments(node, scope)
+        self.state.cell = cell
 
         if isinstance(callee, Function):
             return self.call_function(callee, call)
         own_class = self.state.thing(callee, "class")
         if own_class:
-            return self._instance(own_class, call)
+            return self._instance(own_class, call, name or getattr(node.func, "id", ""))
         if isinstance(callee, Symbol):
             return self._library_call(callee, call, node, scope)
         if isinstance(owner, Ref) and self.state[owner].kind == "parser":
@@ -135,6 +150,8 @@ class Walk(Statements):
             return self.call_function(function, self.parsers.fire(self._parameters(function, Call((), {}))))
         if callee.dotted == "os.getenv":
             return builtins.method(self, self.environment, "get", call)
+        if callee.dotted in session.FUNCTIONS:
+            return self.session.function(self, callee, call)
         if callee.name.endswith("Parser"):
             return self.parsers.new(callee, call)
         if callee.dotted in builtins.NAMES:
@@ -170,12 +187,12 @@ class Walk(Statements):
             values[signature.kwarg.arg] = self.state.new(Instance("dict", others, call.is_open))
         return values
 
-    def _instance(self, own_class: Instance, call: Call) -> Value:
+    def _instance(self, own_class: Instance, call: Call, name: str) -> Value:
         kind = libraries.kind_of(own_class.base)
         if kind == "trainer" or libraries.is_trainers_call(self.state, call):
             trainer = libraries.trainer(self.state, Symbol(own_class.base), call)
-            if any(name in own_class.fields for name in _STEP_METHODS):
-                self.state.update(trainer, {"compute_loss_func": Const(True)})
+            if any(method in own_class.fields for method in _STEP_METHODS):
+                self.state.update(trainer, {"compute_loss_func": Const(True), libraries.OWN_CLASS: Const(name)})
             return trainer
         instance = self.state.new(own_class._replace(kind=kind or "object"))
         init = self.attribute(instance, "__init__")

@@ -1,0 +1,33 @@
+"""Unsloth: scripts load the model and add the adapters with it, and it patches TRL's trainers."""
+
+from __future__ import annotations
+
+from preflight.trainers import trl
+from preflight.trainers.spec import Trainer
+from preflight.trainers.unsloth.copies import copy_to_load
+from preflight.trainers.unsloth.gaps import gaps_in
+from preflight.trainers.unsloth.keys import KEYS, overrule
+
+SPEC = Trainer(
+    "Unsloth",
+    "unsloth",
+    KEYS,
+    classes={"UnslothTrainer": "sft"},
+    script_helpers="preflight.trainers.unsloth.script",
+    patches_trainers=True,
+    needs=("unsloth", "trl", "datasets"),
+    argument_classes=trl.SPEC.argument_classes,
+    adjust_arguments=trl.SPEC.adjust_arguments,
+    overrule=overrule,
+    default_logging_steps=None,
+    rules=("preflight.trainers.unsloth.rules",),
+    copy_to_load=copy_to_load,
+    loads_straight_to_gpu=True,
+    asks_to_trust_code=False,
+    does_without_flash_attn=True,
+    sets_pad_token=True,
+    cuts_rows=True,
+    takes_liger=False,
+    gaps=gaps_in,
+    is_modelled=False,
+)

@@ -1,0 +1,28 @@
+"""What preflight doesn't model of Unsloth, and whether that can only save memory."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from preflight.base.gaps import Gap, not_modelled
+from preflight.job.record import Job
+from preflight.machine.record import Machine
+from preflight.machine.visible import visible_gpus
+from preflight.model.record import Model
+
+# How the types start that overflow in fp16, so that Unsloth computes them in fp32: FORCE_FLOAT32 in any release.
+_NEED_FP32 = ("embedding_gemma", "gemma3", "gemma4", "glm4_moe", "gpt_oss", "qwen3_5", "qwen3_moe")
+
+
+def needs_fp32(model: Model) -> bool:
+    return (model.model_type or "").startswith(_NEED_FP32)
+
+
+def gaps_in(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
+    yield not_modelled("Unsloth's kernels", only_saves=True, saves_from="training")
+    if model and model.shape and model.shape.experts:
+        yield not_modelled("how Unsloth loads and adapts experts")
+    if model and needs_fp32(model) and job.compute_dtype == "fp16":
+        yield not_modelled("Unsloth's fp32 in place of fp16 for this model", saves_from="training")
+    if job.gpus == 1 and len(visible_gpus(machine) or ()) > 1 and "device_map" not in job.invocation.keys:
+        yield not_modelled("the layers that Unsloth puts on other GPUs once the first is full", only_saves=True)
