@@ -23,6 +23,8 @@ MixedPrecision = Literal["no", "fp16", "bf16"]
 Strategy = Literal["ddp", "dp", "zero1", "zero2", "zero3", "fsdp"]
 Offload = Literal["none", "optimizer", "all"]
 Loss = Literal["full", "chunked", "liger"]
+# What a script is seen to do that avoids a known failure.
+ScriptTrait = Literal["casts-weights", "slow-tokenizer", "starts-gloo"]
 
 ALL_LINEAR = "all-linear"
 PLANNED_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")  # device maps that spread a model over the cards
@@ -111,6 +113,7 @@ class Job(NamedTuple):
     arguments: TrainingArguments = TrainingArguments()
     gaps: tuple[Gap, ...] = ()
     invocation: Invocation = Invocation()
+    script_traits: tuple[ScriptTrait, ...] = ()
 
     @property
     def trainer_spec(self) -> Trainer:

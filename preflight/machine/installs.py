@@ -16,7 +16,7 @@ from preflight.machine.record import Machine
 ANYTHING = "*"  # as a name: a folder or a file that may require any versions
 _UNKNOWN_VERSION = ""
 # The facts don't say what these require, and they pin these libraries.
-_PINNED_BY = {"vllm": "torch torchaudio torchvision transformers triton xformers"}
+_PINNED_BY = dict.fromkeys(("vllm", "sglang"), "torch torchaudio torchvision transformers triton xformers")
 
 
 class Install(NamedTuple):

@@ -226,6 +226,7 @@ CONDITIONS: Mapping[str, Callable[[Setup, Any], Truth]] = {
     "cards": _cards,
     "shm_mib": _shm_mib,
     "trait": _trait,
+    "script": lambda setup, wanted: _yes_or_no(not set(setup.job.script_traits).isdisjoint(as_list(wanted))),
     "checkpoint": _checkpoint,
     "custom_code": lambda setup, wanted: _yes_or_no(setup.model is not None and setup.model.custom_code == wanted),
     "head_dim": _head_dim,

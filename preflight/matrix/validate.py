@@ -44,6 +44,7 @@ ALLOWED_WORDS: Mapping[str, Collection[str]] = {
     "stops": get_args(Phase),
     "os": ("linux", "windows", "macos"),
     "trait": TRAITS,
+    "script": get_args(job.ScriptTrait),
     "severity": get_args(Severity),
     "evidence": get_args(Evidence),
 }

@@ -49,7 +49,7 @@ def _by_notebook(machine: Machine) -> list[list[str]]:
     if not machine.planned_by_notebook:
         return []
     shown = {library.name for library in LIBRARIES}.intersection(machine.planned_by_notebook)
-    versions = {name: machine.packages.get(name, "removed") or "(any version)" for name in sorted(shown)}
+    versions = {name: machine.packages.get(name, "removed") or "(unpinned)" for name in sorted(shown)}
     return [["judged after the notebook's pip lines" + ":" * bool(versions), *_versions(versions)]]
 
 

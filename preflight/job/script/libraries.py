@@ -94,6 +94,8 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
         _note_data(state, name, call)
     if name == "snapshot_download":
         return _download(state, call)
+    if name == "init_process_group":
+        state.note(backend=call.get("backend", 0))
     if callee.dotted in _PASS_THROUGH:
         return model
     if _loads_another_model(callee, call):

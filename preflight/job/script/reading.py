@@ -13,7 +13,7 @@ from preflight.base.errors import InputError
 from preflight.base.gaps import Gap
 from preflight.job.invocation import Invocation as TrainerInvocation
 from preflight.job.layer import Decision, Layer
-from preflight.job.record import Origin
+from preflight.job.record import Origin, ScriptTrait
 from preflight.job.script.gaps import script_gaps
 from preflight.job.script.parsers import LIBRARY_DEFAULT, Invocation
 from preflight.job.script.patched import Calls, Patched
@@ -22,7 +22,7 @@ from preflight.job.script.settings import OF_THE_ADAPTER, OF_THE_MODEL, SET_BY_C
 from preflight.job.script.sources import Sources
 from preflight.job.script.state import State, TooComplexError
 from preflight.job.script.tasks import read_task
-from preflight.job.script.values import Const, Instance, Symbol, is_none, text_of, truth
+from preflight.job.script.values import Const, Instance, Symbol, Value, is_none, text_of, truth
 from preflight.job.script.walk import Walk
 from preflight.machine.record import Machine
 from preflight.trainers import PLAIN_TRAINER, all_trainers, trainer_named, trainer_of_package
@@ -72,10 +72,12 @@ def read_script(path: str, folders: Sequence[str], invocation: Invocation, machi
         installs: tuple[Install, ...] = ()
         if walk.session.lines:
             from preflight.job.notebook.installs import installs_in
-            from preflight.machine.installs import after_installs
+            from preflight.machine.installs import ANYTHING, after_installs
 
             installs = tuple(installs_in(walk.session.lines, folders[-1], walk.session.files))
             machine = after_installs(machine, installs)
+            if any(install.name == ANYTHING for install in installs):
+                walk.session.unread.append(f"{name} installs packages that can't be told from its pip lines")
         return _script(walk, Settings(walk.state, name, invocation.values), machine)._replace(installs=installs)
     except InputError as error:
         return unread(str(error))
@@ -121,6 +123,8 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
 
     if ("processor" in facts or tokenizer) and not settings.value("images"):
         settings.put("images", "processor" in facts, "from_pretrained()")
+    if traits := tuple(_traits(facts, tokenizer)):
+        settings.put("script_traits", traits, "")
     bits = model.fields.get("own_quantization") if model else None
     environment = state[walk.environment].fields
     return Script(
@@ -143,6 +147,15 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
     )
 
 
+def _traits(facts: Mapping[str, Value], tokenizer: Instance | None) -> Iterator[ScriptTrait]:
+    if "casts_weights" in facts:
+        yield "casts-weights"
+    if text_of(facts.get("backend")) == "gloo":
+        yield "starts-gloo"
+    if tokenizer and truth(tokenizer.fields.get("use_fast")) is False:
+        yield "slow-tokenizer"
+
+
 def _constants(state: State, arguments: Instance | None) -> dict[str, Const | None]:
     fields = arguments.fields if arguments else {}
     return {key: state.constant(value) for key, value in fields.items() if value is not LIBRARY_DEFAULT}
@@ -157,6 +170,11 @@ def _patcher_of(model: Instance | None) -> str | None:
 def _gaps_of_the_session(walk: Walk, is_patched: bool) -> Iterator[Gap]:
     for reason in walk.session.unread:
         yield gaps.unread("script", reason, gaps.RUN_IT)
+    raises = walk.state[walk.state.facts].fields.get("raises")
+    if isinstance(raises, Const):
+        cell, line = raises.value
+        where = walk.place(cell) if cell else f"{walk.name} or a module of its own, at line {line},"
+        yield gaps.unread("script", f"{where} seems to raise an error with these settings", "Read that `raise`.")
     for _, spec in all_trainers():
         if spec.patches_trainers and spec.package in walk.imported and not is_patched:
             yield gaps.not_modelled(f"{spec.title}'s patches, for a model that it didn't load", walk.name)

@@ -30,6 +30,9 @@ class Statements(Expressions):
         while pending and not self.state.has_trained:
             self.state.step()
             node = pending.popleft()
+            if isinstance(node, ast.Raise) and self.state.is_certain:
+                self._pass_raise(node, scope)
+                continue
             if isinstance(node, ast.Raise) or self._is_exit(node, scope):
                 return self.state.has_trained
             if isinstance(node, ast.Return):
@@ -46,6 +49,13 @@ class Statements(Expressions):
         if self.state.has_trained and any(map(_makes_trainer, pending)):
             self.state.note(trains_again=Const(True))
         return True
+
+    def _pass_raise(self, node: ast.Raise, scope: Scope) -> None:
+        """Note that the script seems sure to stop here. What follows is still the job that was meant."""
+        if node.exc:
+            self.value(node.exc, scope)  # as in `raise SystemExit(main())`
+        if not self.state.has_trained and "raises" not in self.state[self.state.facts].fields:
+            self.state.note(raises=Const((self.state.cell, node.lineno)))
 
     def _any_of(self, arms: Sequence[Sequence[ast.stmt]], scope: Scope) -> bool:
         if len(arms) == 1:
@@ -131,7 +141,7 @@ class Statements(Expressions):
         if attribute == "requires_grad":
             note_requires_grad(self.state, value)
         else:
-            self.state.note(alters_weights=Const(True))
+            self.state.note(alters_weights=Const(True), casts_weights=Const(True))
 
     def store(self, owner: Value, name: str | None, value: Value) -> None:
         if isinstance(owner, Ref) and name is None:

@@ -118,7 +118,8 @@ class Walk(Statements):
             owner, name = self.value(node.func.value, scope), node.func.attr
             callee = self.attribute(owner, name)
             if items_of(owner) is not None:  # a list, which the call may change
-                self.assign(node.func.value, None, scope)
+                holder = self.state.holder(scope, getattr(node.func.value, "id", ""))
+                self.assign(node.func.value, None, (holder, *scope) if holder else scope)
         else:
             callee = self.value(node.func, scope)
         cell = self.state.cell = self.sources.cell_of_call.get(node, self.state.cell)

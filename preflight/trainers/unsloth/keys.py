@@ -64,7 +64,7 @@ def overrule(situation: Situation) -> Layer:
     said, settings = situation.said, {}
     dtype = "fp16" if said["dtype"] == "bf16" and situation.card_half == "fp16" else said["dtype"]
     settings["compute_dtype"] = dtype
-    settings["dtype"] = "fp32" if said["method"] == "full" and dtype == "fp16" else dtype
+    settings["dtype"] = "fp32" if said.get("method") == "full" and dtype == "fp16" else dtype
     origin = Origin("library", PACKAGE, "dtype")
     return {name: Decision(value, origin) for name, value in settings.items() if said[name] != value}
 
