@@ -33,7 +33,7 @@ def read_by_name(
     for name in _FLASH_SWITCHES:
         if arguments.get(name) is True:
             keys["attn_implementation"], name_by_key["attn_implementation"] = "flash_attention_2", name
-    if keys.get("quantization_bit") in (0, 16, 32):
+    if keys.get("quantization_bit") in (0, 16, 32, "fp16", "bf16", "fp32"):
         keys["quantization_bit"] = "none"
     request = read_arguments(keys, source, trainer, taken=(*taken, *KEY_BY_USUAL_NAME, *_FLASH_SWITCHES))
     for setting, said in request.layer.items():

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from preflight.job.script.constants import is_dtype
 from preflight.job.script.state import State, note_requires_grad
-from preflight.job.script.values import Call, Const, Instance, Ref, Symbol, Value, text_of
+from preflight.job.script.values import Call, Const, Instance, Ref, Symbol, Value, text_of, truth
 from preflight.model.sources import catalogue
 from preflight.trainers import trainer_named, trainer_of_package
 
@@ -94,6 +94,8 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
         _note_data(state, name, call)
     if name == "snapshot_download":
         return _download(state, call)
+    if name == "DataLoader":
+        _note_batch(state, call)
     if name == "init_process_group":
         state.note(backend=call.get("backend", 0))
     if callee.dotted in _PASS_THROUGH:
@@ -184,6 +186,15 @@ def _from_pretrained(state: State, loader: Symbol, call: Call) -> Value:
     if not loader.name.startswith("Auto"):  # a class named outright is the built-in one
         call = call._replace(keywords={**call.keywords, "trust_remote_code": Const(False)})
     return new_model(state, loader, call, call.get("pretrained_model_name_or_path", 0))
+
+
+def _note_batch(state: State, call: Call) -> None:
+    """Note the batch of the first loader that shuffles, as one for training does, or else of the first."""
+    facts = state[state.facts].fields
+    key = "shuffled_batch" if truth(call.get("shuffle", 2)) else "first_batch"
+    if key not in facts:
+        has_sampler = call.get("batch_sampler") != Const(None)
+        state.note(**{key: None if has_sampler else call.get("batch_size", 1, default=1)})
 
 
 def _note_data(state: State, name: str, call: Call) -> None:

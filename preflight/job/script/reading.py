@@ -34,6 +34,7 @@ OF_THE_TRAINER = ("batch_size", "grad_accum", "mixed_precision", "optim")
 RUN_BESIDE = "Run the check in the folder that the job starts in."
 _LENGTH_NAMES = ("max_length", "max_len", "max_seq_length", "max_seq_len", "cutoff_len", "block_size")
 _FROZEN = "the weights that the script freezes"
+_AUTOCASTERS = ("autocast", "Accelerator", "amp", "deepspeed", "Fabric", "MixedPrecision")
 _LONGEST = 2**24
 
 
@@ -112,6 +113,8 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
     tokenizer = state.thing(facts.get("tokenizer"))
     nodes = [node for tree in walk.sources.trees for node in ast.walk(tree)]
     _scan_whole_source(settings, tokenizer, nodes)
+    if trainer is None and state.has_trained:
+        _own_loop(settings, nodes)
     if (
         tokenizer
         and settings.value("trust_remote_code") is False
@@ -236,6 +239,20 @@ def _trainer(settings: Settings, trainer: Instance | None, arguments: Instance |
         settings.unknown.update((*OF_THE_TRAINER, "seq_len"))
         if not settings.value("gradient_checkpointing"):
             settings.doubt("gradient_checkpointing")
+
+
+def _own_loop(settings: Settings, nodes: Sequence[ast.AST]) -> None:
+    facts = settings.state[settings.state.facts].fields
+    batch = facts.get("shuffled_batch", facts.get("first_batch"))
+    if isinstance(batch, Const):
+        settings.read("batch_size", "batch_size", batch)
+    names = {getattr(node, "attr", getattr(node, "id", "")) for node in nodes}
+    if "batch_size" in settings.layer and names.isdisjoint(_AUTOCASTERS):
+        settings.put("mixed_precision", "no", "backward()")
+    # Only the Trainer refuses a quantized model without adapters. A loop trains the weights that aren't quantized.
+    if settings.value("method") == "full" and settings.value("quant") in ("4bit", "8bit"):
+        del settings.layer["method"]
+        settings.doubt(*OF_THE_ADAPTER)
 
 
 def _scan_whole_source(settings: Settings, tokenizer: Instance | None, nodes: Sequence[ast.AST]) -> None:

@@ -105,7 +105,7 @@ class Walk(Statements):
                 own |= inherited.own
                 base, is_open = inherited.base or base, is_open or inherited.is_open
             elif isinstance(parent, Symbol) and libraries.is_understood(parent.package):
-                base = parent.dotted
+                base = parent.dotted if libraries.kind_of(parent.dotted) or not base else base  # not a mixin
             else:
                 is_open = is_open or parent != Symbol("object")
         body = self.state.new(Instance("class", fields, is_open, base, frozenset(own)))
