@@ -63,11 +63,12 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
         request, script = read_script_job(launch, configs, environment, machine)
         installs = script.installs
         if script.session and script.session.has_magics and not script.trains:
-            from preflight.job.notebook.training import read_training_line
+            from preflight.job.notebook.training import read_training_line, unread_training
 
             read = partial(read_command, configs=configs, machine=machine, is_elsewhere=True)
             if job := read_training_line(launch, script.session, read):
-                return job._replace(installs=installs + job.installs)
+                return job
+            request = request.with_notes(*unread_training(launch, script.session))
         changed = {name: value for name, value in script.variables.items() if environment.get(name) != value}
         machine, own_quantization = _with_variables(machine, changed), script.own_quantization
 

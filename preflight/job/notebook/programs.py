@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from preflight.job.command.launch import Launch
 
 PROGRAMS = ("jupyter", "jupyter-nbconvert", "jupyter-execute", "jupyter-run", "papermill", "ipython", "ipython3")
-IN_IPYTHON = "ipython"  # among a launch's prefixes: IPython runs it
 _OUTPUT_OPTIONS = ("--output", "-o")
 _PARAMETER_OPTIONS = ("-p", "--parameters", "-r", "--parameters_raw")
 _UNREAD_OPTIONS = ("-f", "--parameters_file", "-y", "--parameters_yaml", "-b", "--parameters_base64")
@@ -22,7 +21,6 @@ def runs_notebook(program: str) -> bool:
 
 def notebook_launch(program: str, words: Sequence[str], launch: Launch) -> Launch:
     """Return the launch of the notebook that a command names. Its words are the notebook's parameters."""
-    launch = launch._replace(prefixes={**launch.prefixes, IN_IPYTHON: {}})
     if program not in PROGRAMS:
         return launch._replace(script=words[0])
     suffixes = (".ipynb", ".py") if program.startswith("ipython") else (".ipynb",)

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Callable, Iterator, Mapping, Sequence
 
 from preflight.base.cache import cache_folder
 from preflight.base.errors import InputError
 from preflight.base.gaps import RUN_IT, Gap, not_modelled, unread
 from preflight.job.command.launch import Launch, parse_command
-from preflight.job.notebook.programs import IN_IPYTHON
-from preflight.job.script.session import Session
+from preflight.job.notebook.installs import installs_in
+from preflight.job.script.session import Session, ShellLine
 
 if TYPE_CHECKING:
     from preflight.job.command.job import CommandJob
 
 FROM_NOTEBOOK = "!"  # among a launch's prefixes: it is a line of a notebook
 _SIGN_OF_TRAINING = re.compile(r"train|tun(?:e|ing)|sft|dpo|grpo|run_[cm]lm|learning.rate|epochs")
+_NEVER_TRAIN = "# cat cd cp curl du echo git head hf huggingface-cli ls mkdir mv rm tail tar unzip wc wget zip"
 _MAY_BE_MADE = "no earlier cell makes what is missing"
 
 
@@ -27,18 +29,33 @@ def read_training_line(launch: Launch, session: Session, read: Callable[[Launch]
     """Return the job of the first shell line that trains, or None where no line does."""
     if FROM_NOTEBOOK in launch.prefixes:
         return None
+    start = os.path.join(launch.folder, os.path.dirname(launch.script))
     with ExitStack() as stack:
         try:
             copies = _copies_of(session.files, stack)
         except OSError as error:
             raise InputError(f"can't keep the notebook's files in {cache_folder()}: {error.strerror}") from None
-        launches = list(_launches(launch, session, copies))
-        training = [found for found in launches if found.trainer or found.launcher] or list(filter(_trains, launches))
-        if not training:
+        found = {number: _launch_of(line, start, copies) for number, line in enumerate(session.lines)}
+        launches = {number: one for number, one in found.items() if one}
+        numbers = [number for number, one in launches.items() if one.trainer or one.launcher]
+        numbers = numbers or [number for number, one in launches.items() if _trains(one)]
+        if not numbers:
             return None
-        job = read(training[0])
-    name = os.path.basename(launch.script)
-    return _in_notebook(job, list(_gaps(name, training, session)), list(copies.values()))
+        first = launches[numbers[0]]
+        variables = {**launch.variables, **session.lines[numbers[0]].variables, **first.variables}
+        job = read(first._replace(variables=variables, prefixes={**first.prefixes, FROM_NOTEBOOK: {}}))
+    installs = tuple(installs_in(session.lines[: numbers[0]], start, session.files))
+    gaps = _gaps(os.path.basename(launch.script), [launches[number] for number in numbers], session)
+    return _in_notebook(job._replace(installs=installs + job.installs), list(gaps), list(copies.values()))
+
+
+def unread_training(launch: Launch, session: Session) -> Iterator[Gap]:
+    """Yield a gap if a shell line that was not read as the job may be its training."""
+    lines = (part.split() for line in session.lines for part in re.split(r"&&|[;|\n]", line.text.lower()))
+    programs = (words for words in lines if words and words[0] not in _NEVER_TRAIN.split() and "pip" not in words)
+    if any(_SIGN_OF_TRAINING.search(" ".join(words)) for words in programs):
+        reason = f"a shell line of {os.path.basename(launch.script)} may train, and can't be read"
+        yield unread("command", reason, "Check that line by itself, in the folder where it runs.")
 
 
 def _copies_of(files: Mapping[str, str], stack: ExitStack) -> dict[str, str]:
@@ -56,15 +73,14 @@ def _copies_of(files: Mapping[str, str], stack: ExitStack) -> dict[str, str]:
     return copies
 
 
-def _launches(notebook: Launch, session: Session, copies: Mapping[str, str]) -> Iterator[Launch]:
-    for line in session.lines:
-        with suppress(InputError):  # most lines start no Python
-            found = parse_command(_with_copies(line.text, line.folder, copies))
-            yield found._replace(
-                variables={**notebook.variables, **line.variables, **found.variables},
-                folder=os.path.join(notebook.folder, os.path.dirname(notebook.script), line.folder, found.folder),
-                prefixes={**{name: {} for name in notebook.prefixes if name != IN_IPYTHON}, FROM_NOTEBOOK: {}},
-            )
+def _launch_of(line: ShellLine, start: str, copies: Mapping[str, str]) -> Launch | None:
+    folder = os.path.join(start, line.folder)
+    try:
+        return parse_command(
+            f"cd {shlex.quote(folder)}\n" * bool(folder) + _with_copies(line.text, line.folder, copies)
+        )
+    except InputError:  # most lines start no Python
+        return None
 
 
 def _with_copies(text: str, folder: str, copies: Mapping[str, str]) -> str:

@@ -61,10 +61,7 @@ class Script(NamedTuple):
 
 
 def read_script(path: str, folders: Sequence[str], invocation: Invocation, machine: Machine) -> Script:
-    """Return what can be learned of the job from its script.
-
-    `folders` are where its imports are looked for, and it starts in the last.
-    """
+    """Return what can be learned of the job from its script. `folders` are where its imports are looked for."""
     name = os.path.basename(path)
     parameters = {key: value for key, value in invocation.values.items() if key.isidentifier()}
     walk = Walk(Sources(folders, parameters), invocation, name)
@@ -75,7 +72,7 @@ def read_script(path: str, folders: Sequence[str], invocation: Invocation, machi
             from preflight.job.notebook.installs import installs_in
             from preflight.machine.installs import ANYTHING, after_installs
 
-            installs = tuple(installs_in(walk.session.lines, folders[-1], walk.session.files))
+            installs = tuple(installs_in(walk.session.lines, os.path.dirname(path), walk.session.files))
             machine = after_installs(machine, installs)
             if any(install.name == ANYTHING for install in installs):
                 walk.session.unread.append(f"{name} installs packages that can't be told from its pip lines")

@@ -296,3 +296,61 @@ def test_any_script_gives_a_job(job, lines):
 def test_padding_to_the_full_length(job, padding, is_fixed):
     encode = f"def encode(row):\n    return tokenizer(row, padding={padding}, max_length=128)\n"
     assert bool(job(LOAD, encode, TRAIN).fixed_length) == is_fixed
+
+
+def test_the_batch_and_the_precision_of_a_loop(job):
+    loop = """
+        from torch.utils.data import DataLoader
+        held_out, rows = DataLoader(a, batch_size=64), DataLoader(b, 6, shuffle=True)
+        model(**batch).loss.backward()
+    """
+    assert known(job(LOAD, loop), "batch_size", "mixed_precision") == (6, "no")
+    assert known(job(LOAD, "torch.autocast('cuda')\n", loop), "mixed_precision") == (None,)
+
+
+def test_a_script_that_raises_is_still_read(job):
+    found = job("if len(sys.argv) < 2:\n  raise ValueError\n", LOAD, TRAIN)
+    assert found.model == "a/b" and "seems to raise" in found.gaps[0].reason
+    assert job("if pick():\n  raise ValueError\n", LOAD, TRAIN).gaps == ()
+    assert (
+        job("rows = []\ndef fill():\n  rows.append(1)\nfill()\nif not rows:\n  raise ValueError\n", LOAD, TRAIN).gaps
+        == ()
+    )
+
+
+def test_freezing_without_adapters_is_likeliest_full(job):
+    found = job(LOAD, "for p in model.vision.parameters():\n  p.requires_grad = False\n", TRAIN)
+    assert (found.method, found.is_assumed("method"), found.may_need_more) == ("full", True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "task"), [("MyDPOTrainer", "dpo"), ("DistillationTrainer", "distill"), ("SupportTrainer", "sft")]
+)
+def test_a_subclass_with_its_own_loss_is_named_for_its_task(job, name, task):
+    own = f"class {name}(Trainer):\n  def compute_loss(self): pass\n"
+    assert job(LOAD, own, TRAIN.replace("Trainer", name)).objective == task
+
+
+def test_paths_and_downloads(job):
+    script = """
+        from pathlib import Path
+        from huggingface_hub import snapshot_download
+        snapshot_download("a/b", local_dir="models/b")
+        folder = Path("./models") / "b"
+        model = AutoModelForCausalLM.from_pretrained(folder, load_in_8bit=folder.name == "b")
+    """
+    assert known(job(script, TRAIN), "model", "quant") == ("a/b", "8bit")
+
+
+@pytest.mark.parametrize(
+    ("line", "traits"),
+    [
+        ("for p in model.parameters():\n  p.data = p.data.float()", ("casts-weights",)),
+        ("torch.distributed.init_process_group('gloo')", ("starts-gloo",)),
+        ("torch.distributed.init_process_group('nccl')", ()),
+        ("AutoTokenizer.from_pretrained('a/b', use_fast=False)", ("slow-tokenizer",)),
+        ("AutoTokenizer.from_pretrained('a/b')", ()),
+    ],
+)
+def test_what_avoids_a_known_failure(job, line, traits):
+    assert job(LOAD, f"{line}\n", TRAIN).script_traits == traits
