@@ -16,7 +16,7 @@ from preflight.job.formats.reading import Reading
 from preflight.job.layer import Decision, Layer, Request
 from preflight.job.record import Origin
 from preflight.tasks import DEFAULT_TASK, OTHER_TASK
-from preflight.trainers import PLAIN_TRAINER, trainer_named, trainer_of_package
+from preflight.trainers import PLAIN_TRAINER, all_trainers, trainer_named, trainer_of_package
 
 # A subclass of TrainingArguments may have fields of any name, so only these settings are taken from it.
 _OF_THE_ARGUMENTS = """
@@ -136,8 +136,9 @@ def _kind_of_trainer(trainer: Any, network: Network, doubts: Reading) -> Layer:
         doubts.leave_out("the trainer", "the script's own loss or step", only_saves=True)
     if has_own_optimizer(trainer):
         doubts.leave_out("optimizers", "the script's own optimizer", only_saves=True)
-    if "unsloth" in sys.modules:
-        doubts.leave_out("the import", "Unsloth", only_saves=True)
+    for _, spec in all_trainers():
+        if spec.patches_trainers and spec.package in sys.modules:
+            doubts.leave_out("the import", spec.title, only_saves=True)
     if getattr(trainer.args, "padding_free", False) or getattr(trainer, "padding_free", False):
         doubts.leave_out("padding_free", "the saving from unpadded batches", only_saves=True)
     return layer

@@ -29,6 +29,7 @@ EVERYTHING = Machine(
     packages={"torch": "2.0.1", "unversioned": ""},
     packages_complete=True,
     not_installed=("deepspeed",),
+    planned_by_notebook=("peft",),
     torch_build=TorchBuild("cuda", (11, 7)),
     bitsandbytes_binaries=(),
     package_copies={"torch": ("2.0.1", "1.13.1")},

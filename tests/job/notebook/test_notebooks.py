@@ -6,7 +6,7 @@ import pytest
 
 import preflight
 from preflight.base.cache import cache_folder
-from preflight.errors import InputError
+from preflight.base.errors import InputError
 from preflight.job.notebook import cells
 from tests.job.unsloth import machine_file, script_parts
 from tests.report.schema import SCHEMA
@@ -180,13 +180,22 @@ CONFIG = {"model_name_or_path": "Qwen/Qwen2.5-0.5B", "dataset_name": "a/b", "per
 @pytest.mark.parametrize(
     "sources",
     [
-        ("rows = 3", "!trl sft --model_name_or_path Qwen/Qwen2.5-0.5B \\\n --dataset_name a/b --per_device_train_batch_size $rows"),
+        (
+            "rows = 3",
+            "!trl sft --model_name_or_path Qwen/Qwen2.5-0.5B \\\n --dataset_name a --per_device_train_batch_size $rows",
+        ),
         (f"%%writefile job.yaml\n{json.dumps(CONFIG)}", "!trl sft --config job.yaml"),
         (f"import json\njson.dump(dict(**{CONFIG}), open('job.json', 'w'))", "!trl sft --config=job.json"),
-        (f"import yaml\nwith open('job.yml', 'w') as f:\n    yaml.dump({CONFIG}, f)", "%%bash\ntrl sft --config job.yml"),
-        ("%%writefile train.py\n" + "\n".join(script_parts(arguments="per_device_train_batch_size=3")), "!python prepare.py\n!python train.py"),
+        (
+            f"import yaml\nwith open('job.yml', 'w') as f:\n    yaml.dump({CONFIG}, f)",
+            "%%bash\ntrl sft --config job.yml",
+        ),
+        (
+            "%%writefile train.py\n" + "\n".join(script_parts(arguments="per_device_train_batch_size=3")),
+            "!python prepare.py\n!python train.py",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_shell_line_that_trains_is_the_job(check, tmp_path, sources):
     report = check("!pip install peft==0.16.0", *sources, "!pip install peft==0.15.0")
     assert (report.verdict, report.job.batch_size, report.machine.packages["peft"]) == ("go", 3, "0.16.0")

@@ -61,7 +61,12 @@ def test_its_defaults(check):
         (("", "target_modules=['q_proj', 'embed_tokens']"), {}, "modules_to_save", ("embed_tokens",)),
         (("",), {"loader": "FastModel"}, "lora_targets", ("all-linear",)),
         (("",), {"packages": {"unsloth": "2025.1.8"}}, "batch_size", 8),
-        (("",), {"edit": ("from trl import SFTConfig,", "from transformers import TrainingArguments as SFTConfig\nfrom trl import")}, "batch_size", 8),
+        (
+            ("",),
+            {"edit": ("SFTTrainer(m", "from transformers import TrainingArguments as SFTConfig\nSFTTrainer(m")},
+            "batch_size",
+            8,
+        ),
         (("",), {"edit": ("import FastLanguageModel", "import *")}, "quant", "4bit"),
         (("",), {"edit": ("model=net", "model=net, compute_metrics=len")}, "loss", "full"),
         (("4096", "", "max_length=512"), {}, "seq_len", 4096),
@@ -69,7 +74,7 @@ def test_its_defaults(check):
         (("4096", "", "max_seq_length=512"), {}, "seq_len", 512),
         (("", "", "max_seq_length=8192"), {}, "seq_len", 2048),
     ],
-)  # fmt: skip
+)
 def test_a_setting(check, keywords, how, setting, value):
     assert known(check(*keywords, **how).job, setting) == (value,)
 
@@ -116,10 +121,20 @@ def with_template(name):
         (("fast_inference=True, trust_remote_code=True",), ("fast_inference=True",), VLLM, "fast_inference=False"),
         (("fast_inference=True", "bias='all'"), ("", "bias='all'"), VLLM, "bias='none'"),
         (("fast_inference=True", "modules_to_save=['lm_head']"), ("", "modules_to_save=['lm_head']"), VLLM, "fast_inf"),
-        (("fast_inference=True",), ("fast_inference=True", "finetune_vision_layers=False"), {**VLLM, "loader": "FastModel"}, "finetune_vision_layers=False"),
+        (
+            ("fast_inference=True",),
+            ("fast_inference=True", "finetune_vision_layers=False"),
+            {**VLLM, "loader": "FastModel"},
+            "finetune_vision_layers=False",
+        ),
         (("", "r=0"), ("", "r=1"), {}, "r=16"),
         (("", "r=8.0"), ("", "r=pick()"), {}, "r=16"),
-        (("", "finetune_mlp_modules=False, finetune_attention_modules=False"), ("", "finetune_mlp_modules=False"), {"loader": "FastModel"}, "finetune_mlp_modules=True"),
+        (
+            ("", "finetune_mlp_modules=False, finetune_attention_modules=False"),
+            ("", "finetune_mlp_modules=False"),
+            {"loader": "FastModel"},
+            "finetune_mlp_modules=True",
+        ),
         (("", "target_modules='all-linear'"), ("", "target_modules=['q_proj']"), {}, "'down_proj']"),
         (("", "modules_to_save=['norm', 'lm_head']"), ("", "modules_to_save=['lm_head']"), {}, "['lm_head']"),
         (("", "init_lora_weights='loftq'"), ("load_in_4bit=False", "init_lora_weights='loftq'"), {}, "init_lora_w"),
@@ -127,9 +142,14 @@ def with_template(name):
         (("dtype='float16'", "", "bf16=True"), ("", "", "bf16=True"), {}, "`bf16=False`, `fp16=True`"),
         (("", None), ("full_finetuning=True", None), {}, ""),
         (("load_in_16bit=False",), ("",), {"packages": {"unsloth": "2025.9.1"}}, "unsloth"),
-        (("", "", "learning_rate=1e-8"), ("", "", "learning_rate=1e-6"), {"packages": {"unsloth": "2025.8.10"}}, "learning_rate"),
+        (
+            ("", "", "learning_rate=1e-8"),
+            ("", "", "learning_rate=1e-6"),
+            {"packages": {"unsloth": "2025.8.10"}},
+            "learning_rate",
+        ),
     ],
-)  # fmt: skip
+)
 def test_what_it_refuses(check, wrong, right, how, fix):
     (error,) = errors(check(*wrong, **how))
     assert fix in error.fix
