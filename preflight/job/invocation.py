@@ -51,6 +51,7 @@ class Invocation(NamedTuple):
     launcher: str = ""  # that starts its processes, or "python" for one; empty where its command does that
     variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
+    cells: Mapping[str, int] = MappingProxyType({})  # of a notebook's keys
 
     @property
     def keys(self) -> tuple[str, ...]:

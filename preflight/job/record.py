@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Mapping, NamedTuple
 
@@ -22,6 +23,8 @@ MixedPrecision = Literal["no", "fp16", "bf16"]
 Strategy = Literal["ddp", "dp", "zero1", "zero2", "zero3", "fsdp"]
 Offload = Literal["none", "optimizer", "all"]
 Loss = Literal["full", "chunked", "liger"]
+# What a script is seen to do that avoids a known failure.
+ScriptTrait = Literal["casts-weights", "slow-tokenizer", "starts-gloo"]
 
 ALL_LINEAR = "all-linear"
 PLANNED_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")  # device maps that spread a model over the cards
@@ -47,6 +50,11 @@ class Origin(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.key} in {self.where}" if self.where and self.key else self.key or self.where
+
+    def in_cell(self, number: int) -> Origin:
+        """Return the origin in this cell of its notebook, or for 0, in none."""
+        file = re.sub(r"^cell \d+ of ", "", self.where)
+        return self._replace(where=f"cell {number} of {file}" if number else file)
 
 
 FROM_COMMAND = Origin("command", COMMAND, "--")  # an option's name is appended to its key
@@ -105,6 +113,7 @@ class Job(NamedTuple):
     arguments: TrainingArguments = TrainingArguments()
     gaps: tuple[Gap, ...] = ()
     invocation: Invocation = Invocation()
+    script_traits: tuple[ScriptTrait, ...] = ()
 
     @property
     def trainer_spec(self) -> Trainer:
