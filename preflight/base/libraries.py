@@ -47,8 +47,10 @@ LIBRARIES = (
     Library("xformers", ("trains",)),
     Library("llamafactory", (*_FRAMEWORK, "parsed")),
     Library("axolotl", _FRAMEWORK),
+    Library("unsloth", (*_FRAMEWORK, "gpu-only")),
     Library("verl", (*_FRAMEWORK, "often-a-checkout")),
     Library("openrlhf", (*_FRAMEWORK, "often-a-checkout")),
+    Library("vllm", ("gpu-only",)),
 )
 
 

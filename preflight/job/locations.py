@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Mapping
 
 from preflight.base.errors import InputError
@@ -15,12 +16,13 @@ from preflight.machine.record import Machine
 from preflight.model.find import find_model
 from preflight.model.record import Model
 from preflight.model.sources.caches import download_folder, expand_home, files_folder
+from preflight.trainers import trainer_named
 
 _ADAPTER_CONFIG = "adapter_config.json"
 
 
 def locate_model(
-    given: Request, env: Mapping[str, str], *, may_be_absent: bool = False
+    given: Request, env: Mapping[str, str], machine: Machine, *, may_be_absent: bool = False
 ) -> tuple[Request, Model | None]:
     """Return the request merged over the adapter's own settings, and the named model or else the adapter's base."""
     env = _with_cache_dir(given, env)
@@ -34,7 +36,7 @@ def locate_model(
         if folder is None:
             given = _without_adapter(given)
     if folder is None:
-        return given, _named_model(name, env, may_be_absent=may_be_absent) if name else None
+        return given, _named_model(name, given, env, machine, may_be_absent=may_be_absent) if name else None
 
     from preflight.model.adapter import find_base, with_adapter
 
@@ -45,14 +47,38 @@ def locate_model(
     return request, model
 
 
-def _named_model(name: str, env: Mapping[str, str], *, may_be_absent: bool) -> Model:
+def _named_model(name: str, given: Request, env: Mapping[str, str], machine: Machine, *, may_be_absent: bool) -> Model:
     try:
-        return find_model(name, env)
+        return _as_loaded(name, given, env, machine)
     except InputError:
         if not may_be_absent or os.path.exists(expand_home(name, env)):
             raise
     last_part = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
     return Model(last_part, skipped=(Skip("model", f"the folder {last_part} is not here"),))
+
+
+def _as_loaded(name: str, given: Request, env: Mapping[str, str], machine: Machine) -> Model:
+    """Return the named model, or the copy of it that the job's trainer loads in its place."""
+    trainer = given.layer.get("trainer")
+    copy_name = trainer_named(trainer.value).copy_to_load(name, given, machine) if trainer else None
+    if copy_name is None:
+        return find_model(name, env)
+    copy = None
+    with suppress(InputError):
+        copy = find_model(copy_name, env)
+    if copy and copy.found_in and not copy.copy_of:
+        return copy
+    from preflight.model.sources.copies import stated_quantization
+
+    named = find_model(name, env)
+    if copy is None or copy.found_in is None:
+        return named._replace(quantization=stated_quantization(copy_name))
+    # The trainer's own table says that it is a copy, so its figures are as certain as the named model's.
+    return copy._replace(figures_from=named.figures_from, copy_of=None, skipped=()) if _is_own(named) else copy
+
+
+def _is_own(model: Model) -> bool:
+    return model.found_in is not None and not model.copy_of
 
 
 def with_disks(machine: Machine, request: Request, env: Mapping[str, str]) -> Machine:

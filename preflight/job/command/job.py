@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import Mapping, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Mapping, NamedTuple
 
 from preflight.base.findings import Skip
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
 from preflight.job.command.earlier_files import with_written_files
+from preflight.job.command.entry_script import as_trainer_command
 from preflight.job.command.named_files import with_missing_files
 from preflight.job.command.names import argument_in, names_config
 from preflight.job.command.options import read_arguments
@@ -21,7 +23,6 @@ from preflight.job.command.trainer_job import UNKNOWN_FOLDER, read_trainer_job
 from preflight.job.command.unknown_words import unknown_count, unknown_word_gaps
 from preflight.job.configs import under_launcher
 from preflight.job.formats.keys import unknown_keys
-from preflight.job.invocation import Invocation
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Origin
 from preflight.machine.record import GPU_COUNT_UNKNOWN, Machine
@@ -29,6 +30,9 @@ from preflight.machine.visible import VARIABLE, visible_gpus
 from preflight.model.sources import catalogue
 from preflight.model.sources.names import is_hub_id
 from preflight.trainers import PLAIN_TRAINER, trainer_named
+
+if TYPE_CHECKING:
+    from preflight.machine.installs import Install
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 
@@ -38,6 +42,7 @@ class CommandJob(NamedTuple):
     machine: Machine
     variables: Mapping[str, str]  # the whole environment that it starts in
     own_quantization: int | None = None  # the bits to which the model's own code packs it
+    installs: tuple[Install, ...] = ()  # what its notebook does to the packages first
     may_lack_model: bool = False  # its folder is on another machine, or an earlier command may create it
     own_arguments: tuple[str, ...] = ()  # a script's options that hold text and that no library or rule knows
 
@@ -52,6 +57,7 @@ def read_command(
     A job that `is_elsewhere` may name folders that aren't on this machine. A machine that `is_described` in a
     file may be the node of a batch job.
     """
+    launch = as_trainer_command(launch, is_elsewhere=is_elsewhere)
     if launch.allocation:
         from preflight.job.command.node import on_its_node
 
@@ -79,12 +85,20 @@ def _read(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: b
     machine = _with_variables(machine, {**_set_by_accelerate(launch, launcher, machine), **its_variables})
 
     own_quantization = None
+    installs: tuple[Install, ...] = ()
     if launch.trainer:
         request = configs.overridden_by(read_trainer_job(launch))
     else:
         environment = {**variables, **_ranks(launch, launcher, machine)}
         request, script = read_script_job(launch, configs, environment, machine)
-        request = request._replace(invocation=Invocation(), files=())  # the script may change any key
+        installs = script.installs
+        if script.session and script.session.has_magics and not script.trains:
+            from preflight.job.notebook.training import read_training_line, unread_training
+
+            read = partial(read_command, configs=configs, machine=machine, is_elsewhere=True)
+            if job := read_training_line(launch, script.session, read):
+                return job
+            request = request.with_notes(*unread_training(launch, script.session))
         changed = {name: value for name, value in script.variables.items() if environment.get(name) != value}
         machine, own_quantization = _with_variables(machine, changed), script.own_quantization
 
@@ -97,12 +111,8 @@ def _read(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: b
         request = request.with_notes(Skip("command", "srun may start the job on other machines than the one judged"))
     request = request.with_notes(*unknown_word_gaps(launch, request, launcher)).with_deepspeed_from(configs)
     request = request._replace(train_args=without_secrets(request.train_args))
-    return CommandJob(
-        request,
-        machine,
-        {name: value for name, value in launch.environment.items() if UNKNOWN_TEXT not in value},
-        own_quantization,
-    )
+    environment_at_start = {name: value for name, value in launch.environment.items() if UNKNOWN_TEXT not in value}
+    return CommandJob(request, machine, environment_at_start, own_quantization, installs)
 
 
 def _own_arguments(launch: Launch, request: Request) -> tuple[str, ...]:

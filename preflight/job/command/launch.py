@@ -26,6 +26,7 @@ from preflight.job.command.shell.dialects import DIALECT_BY_SUFFIX, Dialect, as_
 from preflight.job.command.shell.follow import Command, commands_in, refuse_if_too_long
 from preflight.job.command.shell.state import Steps
 from preflight.job.command.slurm import allocated, directives_in, in_step, slurm_options
+from preflight.job.notebook.programs import notebook_launch, runs_notebook
 
 __all__ = ["Launch", "parse_command"]
 
@@ -82,6 +83,11 @@ class _Search:
             return self._in_shell(_SHELLS[name], rest, launch, depth, standard_input)
         if suffix in DIALECT_BY_SUFFIX:
             return self._in_file(DIALECT_BY_SUFFIX[suffix], words, launch, depth)
+        if runs_notebook(name):
+            try:
+                return notebook_launch(name, words, launch)
+            except InputError as error:  # another line of a script may train
+                raise NotTrainingError(str(error)) from None
         if suffix == ".py":
             return from_target(words, launch, is_module=False)
         if UNKNOWN in name and rest:

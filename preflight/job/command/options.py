@@ -75,9 +75,11 @@ def named_groups(words: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
     unnamed = 0
     for word in words:
         is_named = _OPTION.match(word) or (_OVERRIDE.match(word) and len(group) != 1)
-        if group and is_named:
+        if group and (is_named or word == "--"):  # the options after that are a launcher's
             yield _name(group[0]), tuple(group)
             group = []
+        if word == "--":
+            continue
         if is_named and "=" in word:
             yield _name(word.partition("=")[0]), (word,)
         elif is_named or group:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from typing import Sequence
 
@@ -92,10 +91,14 @@ def from_target(words: Sequence[str], launch: Launch, *, is_module: bool) -> Lau
     """Return the launch of a script or a module, which is the first word."""
     if not words or (is_module and words[0] in ("pip", "venv")):
         raise NotTrainingError("the training command names no script")
-    module = words[0] if is_module else os.path.splitext(words[0])[0].replace("/", ".")
-    is_own = module in trainer_by_command() and (is_module or "." in module)
-    if command := module if is_own else command_by_arguments(words[1:]):
-        return launch._replace(command=command, words=tuple(words[1:]))
-    if (is_module or "." in module) and (module in _other_spellings() or module in _LAUNCHERS):
+    module = words[0] if is_module else "." + re.sub(r"[/\\]", ".", words[0]).rpartition(".py")[0]
+    commands = trainer_by_command()
+    for spelling, command in {**{name: name for name in commands if "." in name}, **_other_spellings()}.items():
+        is_named = module == spelling if is_module else module.endswith(f".{spelling}")
+        if is_named and command in commands:  # the module that a trainer's command would run
+            return launch._replace(command=command, is_module=True, words=tuple(words[1:]))
+    if claimed := command_by_arguments(words[1:]):
+        return launch._replace(command=claimed, is_module=True, words=tuple(words[1:]))
+    if is_module and (module in _other_spellings() or module in _LAUNCHERS):
         return from_program(*with_subcommand(module, words[1:]), launch)
     return launch._replace(script=words[0], is_module=is_module, words=tuple(words[1:]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from preflight.base.errors import InputError
-from preflight.base.gaps import unread
+from preflight.base.gaps import not_modelled, unread
 from preflight.job.command.earlier_files import not_written_yet
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import read_arguments
@@ -35,7 +35,12 @@ def read_trainer_job(launch: Launch) -> Request:
         raise InputError(f"{launch.command} needs a config file or arguments")
     path = typed and _config_path(typed, launch)
     source = FROM_COMMAND._replace(key=spec.flag_start)
-    request = read_config(path, trainer, overrides) if path else read_flags_as_keys(overrides, source, trainer)
+    if path:
+        request = read_config(path, trainer, overrides, start=launch.folder)
+    else:
+        request = read_flags_as_keys(overrides, source, trainer, start=launch.folder)
+    if feature := spec.stand_ins.get(launch.command):
+        request = request.with_notes(not_modelled(feature, only_saves=True))
     unknown = [key for key, value in arguments.values.items() if value is UNKNOWN]
     lacks_config = not path and (typed is not None or "config" in unknown)
     # The command replaces the config's value, and no default applies.
@@ -62,6 +67,7 @@ def read_trainer_job(launch: Launch) -> Request:
     given = [plain_key(key) for key in unknown if key not in launch.optional]
     invocation = request.invocation._replace(
         program=launch.command,
+        launcher=launch.launcher or ("python" if launch.is_module else "srun" if "srun" in launch.prefixes else ""),
         values={key: value for key, value in request.invocation.values.items() if key not in unknown},
         typed=tuple(dict.fromkeys((*request.invocation.typed, *given))),
         unread=tuple(dict.fromkeys((*request.invocation.unread, *given))),
