@@ -9,7 +9,8 @@ from typing import Iterable, Iterator, Mapping, Sequence
 
 from preflight.base.errors import InputError
 from preflight.base.files import as_text, read_small_file
-from preflight.job.command.shell import UNKNOWN, commands_in
+from preflight.job.command.shell import UNKNOWN
+from preflight.job.command.shell.follow import commands_in
 from preflight.job.script.session import ShellLine
 from preflight.machine.installs import ANYTHING, Install
 from preflight.machine.packages import normalized

@@ -269,7 +269,7 @@ def test_the_environment_is_the_one_that_the_script_chooses(start, folder, tmp_p
 
 
 def test_the_packages_here_are_not_blamed_for_another_environment():
-    report = preflight.check(command="conda activate absent; axolotl train --base_model gpt2")
+    report = preflight.check(command="conda activate absent; python train.py --model_name_or_path gpt2 --bits 4")
     assert report.verdict == "unknown" and not report.machine.packages
 
 
