@@ -45,6 +45,7 @@ LIBRARIES = (
     Library("xformers", ("trains",)),
     Library("llamafactory", ("trains", "same-on-all-nodes")),
     Library("axolotl", ("trains", "same-on-all-nodes")),
+    Library("ms-swift", ("trains", "same-on-all-nodes")),
 )
 
 

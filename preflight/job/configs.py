@@ -67,7 +67,7 @@ def read_arguments(
     Each origin is `source` with the key appended to its own, so `FROM_COMMAND` gives `--lora_r`.
     """
     reading = Reading(arguments, source)
-    return _named_deepspeed(reading, "deepspeed", "").overridden_by(_read_job(reading, "", trainer, taken))
+    return _named_deepspeed(reading, "deepspeed", "", trainer).overridden_by(_read_job(reading, "", trainer, taken))
 
 
 def under_launcher(job: Request, launch: Request) -> Request:
@@ -116,7 +116,7 @@ def _read(
         reading.decide("trainer", trainer, "the keys")
     request = _read_job(reading, folder, trainer, taken)
     return request if trainer else _for_unseen_script(request, file_name), _named_deepspeed(
-        reading, "deepspeed", folder
+        reading, "deepspeed", folder, trainer
     )
 
 
@@ -134,6 +134,7 @@ def _has_training_keys(config: Config) -> bool:
 
 def _read_job(reading: Reading, folder: str, trainer: str | None, taken: Iterable[str]) -> Request:
     spec = trainer_named(trainer or PLAIN_TRAINER)
+    spec.respell(reading)
     read_data(reading, folder, spec.datasets(reading, folder))
     read_keys(spec.keys, reading, taken)
     request = reading.request(reading.train_args)
@@ -148,6 +149,8 @@ def _invocation(reading: Reading, table: Sequence[Key]) -> Invocation:
         typed=tuple(plain_word(key) for key in reading.config if reading.origin(key).kind == "command"),
         unread=tuple(plain_word(key) for key in reading.config if key in hidden),
         refusals=tuple(reading.refusals),
+        samples=tuple(reading.samples),
+        replaced=tuple(key for key in reading.replaced if key not in hidden),
     )
 
 
@@ -160,13 +163,17 @@ def _for_unseen_script(request: Request, file_name: str) -> Request:
     return request._replace(layer=layer, unread=unseen)
 
 
-def _named_deepspeed(reading: Reading, key: str, folder: str) -> Request:
-    """Return what the key says. It holds a config itself, or its path from wherever the job will start."""
+def _named_deepspeed(reading: Reading, key: str, folder: str, trainer: str | None = None) -> Request:
+    """Return what the key says: a config itself, a trainer's name for one, or a path from where the job starts."""
     named = reading.get(key)
     if not reading.is_set(key):
         return Request({})
     if isinstance(named, dict):
         return read_deepspeed(named, reading.origin(key).where)
+    if preset := trainer_named(trainer or PLAIN_TRAINER).deepspeed_presets.get(str(named)):
+        request = read_deepspeed(preset, str(named))
+        layer = {name: said._replace(origin=reading.origin(key)) for name, said in request.layer.items()}
+        return request._replace(layer=layer)
     path = find_named(str(named), folder)
     if path is not None and os.path.isfile(path):
         return read_deepspeed(read_document(path), os.path.basename(path))

@@ -34,6 +34,15 @@ class NamedFile(NamedTuple):
     path: str
 
 
+class Sample(NamedTuple):
+    """What the first rows of a dataset file are like, as the trainer reads them. It holds none of their text."""
+
+    key: str  # that names the file
+    name: str
+    columns: tuple[str, ...]  # as the file names them
+    figures: Mapping[str, int]  # what the trainer's spec has counted, for its own rules
+
+
 class Invocation(NamedTuple):
     """A trainer's keys as its parser gets them: the config's, with the command's over them."""
 
@@ -44,8 +53,11 @@ class Invocation(NamedTuple):
     typed: tuple[str, ...] = ()  # the keys that the command gives
     unread: tuple[str, ...] = ()  # the other keys that are given: their values are unknown here
     is_open: bool = False  # there may be more keys, and they may replace these
-    variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
+    variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table; "" where only the shell knows
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
+    samples: tuple[Sample, ...] = ()
+    has_config_flag: bool = False  # the command names the config with --config
+    replaced: tuple[str, ...] = ()  # the keys that the config and the command give different values
 
     @property
     def keys(self) -> tuple[str, ...]:

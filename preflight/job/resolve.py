@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 from preflight.job.deepspeed import implied_batch_size
@@ -62,7 +63,18 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
         arguments=arguments,
         invocation=request.invocation,
     )
-    return job.with_gaps(*request.gaps, *unmodelled_parts(job))
+    job = _completed(job.with_gaps(*request.gaps), machine, model)
+    return job.with_gaps(*job.gaps, *unmodelled_parts(job))
+
+
+def _completed(job: Job, machine: Machine, model: Model | None) -> Job:
+    """Return the job with what its trainer works out from the model, the cards and its other keys."""
+    if not job.trainer_spec.completion:
+        return job
+    from preflight.trainers.start import Start
+
+    completed: Job = import_module(job.trainer_spec.completion).completed(Start(job, machine, model))
+    return completed
 
 
 def _values(layer: Layer) -> dict[str, Any]:

@@ -133,6 +133,8 @@ def _override(job: Job, key: str, value: object) -> str:
 
 
 def _argument(value: object) -> str:
+    if isinstance(value, list):  # for a flag that takes several words
+        return shlex.join(map(str, value))
     return shlex.quote(",".join(value) if isinstance(value, tuple) else str(value))
 
 

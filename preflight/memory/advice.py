@@ -28,7 +28,7 @@ def with_advice(estimate: Estimate, machine: Machine, model: Model, job: Job) ->
         tried = estimate_memory(machine, model, _changed(job, settings))
         return Advice(settings, tried.required_mib) if isinstance(tried, Estimate) and tried.fit == "fits" else None
 
-    changes = list(_changes(job, machine, model))
+    changes = [change for change in _changes(job, machine, model) if job.trainer_spec.takes_change(job, change)]
     best = _least_harmful(trial, changes, job)
     if best is None:
         return estimate

@@ -126,6 +126,8 @@ def data_columns(facts: Facts) -> Iterator[Finding | Skip]:
     if data.missing_columns:
         message = f"The job reads {' and '.join(data.missing_columns)}, which {data.name} doesn't have. {has}"
         yield DATA_MISSING_COLUMN.finding("error", message)
+    elif job.trainer_spec.judges_columns and job.invocation.samples:
+        return
     elif not data.tokenized and not set(job.task.columns).issubset(data.columns):
         needed = " and ".join(job.task.columns)
         message = f"{job.task.title} needs the columns {needed}, and {data.name} doesn't have them. {has}"

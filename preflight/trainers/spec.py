@@ -10,6 +10,7 @@ from preflight.job.formats.datasets import Datasets, datasets_in_keys
 from preflight.job.formats.keys import Key, Situation
 from preflight.job.formats.reading import Reading
 from preflight.job.layer import Layer
+from preflight.job.record import Job
 from preflight.job.training_arguments import TrainingArguments
 
 Config = Mapping[str, Any]
@@ -40,13 +41,16 @@ class Trainer(NamedTuple):
     script_helpers: str = ""  # the module with the DEFAULTS of its dataclasses, and the FUNCTIONS that scripts call
 
     # How it is started.
-    launcher: Literal["accelerate", "torchrun"] = "accelerate"  # that its command starts by itself
+    # That its command starts by itself. NPROC_PER_NODE or NNODES is what asks for it.
+    launcher: Literal["accelerate", "torchrun", "torchrun if asked"] = "accelerate"
     launcher_presets: Mapping[str, Mapping[str, str]] = MappingProxyType({})  # each as `accelerate launch` flags
     variables: Sequence[Key] = ()  # the environment variables that change its job
     override_form: Literal["--some_key value", "--some-key value", "some_key=value"] = "--some_key value"
     needs: tuple[str, ...] = ()  # libraries, besides torch, transformers and those that the job's settings need
 
     # How it takes its arguments.
+    respell: Callable[[Reading], None] = lambda reading: None  # gives its table's names to keys written otherwise
+    deepspeed_presets: Mapping[str, Config] = MappingProxyType({})  # the configs that it has, by name
     datasets: Callable[[Reading, str], Datasets] = datasets_in_keys
     takes_training_arguments: bool = True  # false where it translates keys of its own into them
     argument_classes: Mapping[str, tuple[str, str]] = MappingProxyType({})  # each task's subclass of them
@@ -54,6 +58,7 @@ class Trainer(NamedTuple):
     own_arguments: tuple[str, ...] = ()  # that it still takes where transformers has removed them
     adjust_arguments: Callable[[Config, TrainingArguments], TrainingArguments] = lambda config, arguments: arguments
     overrule: Callable[[Situation], Layer] = lambda situation: {}  # the settings that it has, whatever was asked
+    completion: str = ""  # the module whose `completed(start)` gives the job with what it works out as it starts
     default_logging_steps: int | None = 500  # None where it depends on the release
     default_epochs: int = 3
     chooses_bf16: bool = False  # where the job doesn't say
@@ -71,8 +76,10 @@ class Trainer(NamedTuple):
     no_chat_template: NoChatTemplate | None = None
     needs_known_layout: bool = False  # it finds the text by the names of the columns
     cuts_rows: bool = False
+    judges_columns: bool = False  # its own rules do, since its tasks take other columns than the usual ones
 
     # How it trains.
     saves_at_the_end: bool = False
+    takes_change: Callable[[Job, Config], bool] = lambda job, change: True  # whether memory advice may name it
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
     is_modelled: bool = True  # false where the plain Trainer stands in for it, in memory and in a rehearsal

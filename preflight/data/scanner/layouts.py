@@ -71,6 +71,8 @@ def turns_of(row: Mapping[str, Any], layout: Layout) -> tuple[list[str], bool]:
     has_answer = any(turn and not turn.isspace() for turn in parts[-1])
     if layout is _PREFERENCE:
         parts = [max(parts, key=lambda turns: sum(map(len, turns)))]
+    elif parts[-1] and isinstance(row.get("rejected_response"), str):  # it stands in for the last turn
+        parts[-1][-1] = max(parts[-1][-1], row["rejected_response"], key=len)
     return context + [turn for turns in parts for turn in turns], has_answer
 
 

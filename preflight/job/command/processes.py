@@ -40,6 +40,8 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
     if not launch.trainer:
         return Processes(Request({}), {})
     trainer = trainer_named(launch.trainer)
+    if trainer.launcher == "torchrun if asked":
+        return _torchrun_if_asked(launch)
     if trainer.launcher == "torchrun":
         counts = {name.lower(): value for name, value in launch.variables.items()}
         is_spread = cards > 1 or "nproc_per_node" in counts or "force_torchrun" in counts
@@ -78,6 +80,19 @@ def _with_nodes(request: Request, nodes: str, variables: Mapping[str, str | None
 def _torchrun(options: Mapping[str, str]) -> Processes:
     count = options.get("nproc_per_node") or options.get("nproc") or "1"
     return _with_nodes(_spread("torchrun", "nproc_per_node", count), options.get("nnodes", ""), {})
+
+
+def _torchrun_if_asked(launch: Launch) -> Processes:
+    """Read the variables that make a trainer's command start torchrun. Its modules, run alone, don't read them."""
+    variables = {} if launch.is_module else {**os.environ, **launch.variables}
+    request = Request({})
+    if "NPROC_PER_NODE" in variables:
+        request = _spread("torchrun", "nproc_per_node", variables["NPROC_PER_NODE"])
+        if "gpus" in request.layer:
+            request.layer["gpus"] = request.layer["gpus"]._replace(origin=FROM_COMMAND._replace(key="NPROC_PER_NODE"))
+    elif "srun" not in launch.prefixes and UNKNOWN not in variables.get("NNODES", ""):  # or a platform may set both
+        request.layer["gpus"] = Decision(1, Origin("library", launch.trainer, "NPROC_PER_NODE"))
+    return _with_nodes(request, variables.get("NNODES", ""), {})
 
 
 def _deepspeed(options: Mapping[str, str]) -> Processes:

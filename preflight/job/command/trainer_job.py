@@ -49,7 +49,8 @@ def read_trainer_job(launch: Launch) -> Request:
         typed=tuple(dict.fromkeys((*request.invocation.typed, *unknown))),
         unread=tuple(dict.fromkeys((*request.invocation.unread, *unknown))),
         is_open=is_open(arguments),
-        variables={name: value for name, value in variables.items() if UNKNOWN_TEXT not in value},
+        variables={name: "" if UNKNOWN_TEXT in value else value for name, value in variables.items()},
+        has_config_flag="config" in arguments.values,
     )
     return request._replace(invocation=invocation)
 

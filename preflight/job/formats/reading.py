@@ -10,7 +10,7 @@ from preflight.base.errors import InputError
 from preflight.base.findings import Skip
 from preflight.base.gaps import UNKNOWN_KEY, Gap, SavesFrom, not_modelled, unread
 from preflight.base.privacy.secrets import HIDDEN
-from preflight.job.invocation import NamedFile, Refusal
+from preflight.job.invocation import NamedFile, Refusal, Sample
 from preflight.job.layer import Decision, Layer, Request, bad_value, read_setting
 from preflight.job.record import ALL_LINEAR, FROM_COMMAND, Origin
 from preflight.job.settings import SETTING_BY_KEY
@@ -41,6 +41,8 @@ class Reading:
         self.gaps: list[Gap] = []
         self.refusals: list[Refusal] = []
         self.files: list[NamedFile] = []
+        self.samples: list[Sample] = []
+        self.replaced = tuple(key for key, value in overrides.items() if str(config.get(key, value)) != str(value))
 
     def request(self, train_args: Mapping[str, Any] | None = None) -> Request:
         return Request(

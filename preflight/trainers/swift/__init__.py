@@ -1,16 +1,69 @@
-"""ms-swift: TrainingArguments and keys of its own."""
+"""ms-swift 3 and 4, with Megatron-SWIFT. Each release's source was read, from 3.0.0 to 4.6.0."""
 
 from __future__ import annotations
 
-from preflight.job.formats.keys import plain
-from preflight.trainers import training_arguments
-from preflight.trainers.spec import Trainer
+from preflight.job.formats.datasets import Datasets
+from preflight.job.formats.keys import unknown_keys
+from preflight.job.formats.reading import Reading
+from preflight.job.record import Job
+from preflight.job.settings import DEVICE_MAP
+from preflight.trainers.spec import Config, Trainer
+from preflight.trainers.swift.keys import KEYS, VARIABLES
+from preflight.trainers.swift.presets import DEEPSPEED_PRESETS
+from preflight.trainers.swift.spelling import respell
+
+_OWN_KEYS = ("tuner_type", "train_type", "rlhf_type", "attn_impl", "split_dataset_ratio", "cached_dataset")
+_MODULES = {"swift": "swift.cli", "megatron": "swift.cli._megatron"}
+_COMMAND_BY_MODULE = {
+    f"{module}.{action}": f"{program} {action}"
+    for program, module in _MODULES.items()
+    for action in ("sft", "pt", "rlhf")
+}
+_RULES = ("settings", "processes", "alignment", "grpo", "names", "packages", "datasets")
+
+
+def _is_its_config(config: Config) -> bool:
+    if not isinstance(config.get("model", ""), str) or "model_name_or_path" in config:
+        return False
+    if "model" in config and "dataset" in config and not unknown_keys(KEYS, config):
+        return True
+    return any(key in config for key in _OWN_KEYS) and ("model" in config or "dataset" in config)
+
+
+def _datasets(reading: Reading, folder: str) -> Datasets:
+    from preflight.trainers.swift.datasets import read_datasets
+
+    return read_datasets(reading, folder)
+
+
+def _takes_change(job: Job, change: Config) -> bool:
+    """Return whether a change can be advised. No key turns its ranks into one process, and Liger refuses a split."""
+    return change.get("parallel") != DEVICE_MAP and not (change.get("loss") == "liger" and job.device_map)
+
 
 SPEC = Trainer(
     "ms-swift",
     "ms-swift",
-    (*training_arguments.KEYS, plain("model", "model")),
-    commands={"swift sft": "sft", "swift pt": "sft", "swift rlhf": None},
-    launcher="torchrun",
+    KEYS,
+    is_its_config=_is_its_config,
+    commands=dict.fromkeys(_COMMAND_BY_MODULE.values()),
+    other_spellings={**{f"{module}.main": program for program, module in _MODULES.items()}, **_COMMAND_BY_MODULE},
+    launcher="torchrun if asked",
+    variables=VARIABLES,
+    needs=("datasets",),
+    respell=respell,
+    deepspeed_presets=DEEPSPEED_PRESETS,
+    datasets=_datasets,
+    completion="preflight.trainers.swift.completion",
+    default_logging_steps=5,
+    chooses_bf16=True,
+    rules=tuple(f"preflight.trainers.swift.rules.{topic}" for topic in _RULES),
+    loads_straight_to_gpu=True,
+    asks_to_trust_code=False,
+    sets_pad_token=True,
+    cuts_rows=True,
+    judges_columns=True,
+    saves_at_the_end=True,
+    takes_change=_takes_change,
     is_modelled=False,
 )
