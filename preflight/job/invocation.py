@@ -56,7 +56,6 @@ class Invocation(NamedTuple):
     variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table; "" where only the shell knows
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
     samples: tuple[Sample, ...] = ()
-    has_config_flag: bool = False  # the command names the config with --config
     replaced: tuple[str, ...] = ()  # the keys that the config and the command give different values
 
     @property

@@ -50,7 +50,6 @@ def read_trainer_job(launch: Launch) -> Request:
         unread=tuple(dict.fromkeys((*request.invocation.unread, *unknown))),
         is_open=is_open(arguments),
         variables={name: "" if UNKNOWN_TEXT in value else value for name, value in variables.items()},
-        has_config_flag="config" in arguments.values,
     )
     return request._replace(invocation=invocation)
 

@@ -10,6 +10,7 @@ from preflight.job.record import ALL_LINEAR, COMMAND, Job, Origin
 from preflight.job.training_arguments import TrainingArguments
 from preflight.trainers.start import Start, UnknownValueError
 from preflight.trainers.swift import started
+from preflight.trainers.swift.model_folder import UNKNOWN_NAME
 from preflight.trainers.swift.presets import DEEPSPEED_PRESETS
 from preflight.trainers.swift.started import since
 
@@ -69,6 +70,14 @@ def _megatron(start: Start) -> Job:
 def _foreign_keys(start: Start) -> Job:
     key = started.megatron_key(start)
     return _leaving_out(start.job, "Megatron-SWIFT's keys here", start.place(key)) if key else start.job
+
+
+def _template(start: Start) -> Job:
+    """Return the job without the doubt about its folder, where its model type has one template: before 4.0."""
+    if since(start, 4) or not start.has("model_type"):
+        return start.job
+    refusals = tuple(refusal for refusal in start.invocation.refusals if refusal.fails_if != UNKNOWN_NAME)
+    return start.job._replace(invocation=start.invocation._replace(refusals=refusals))
 
 
 def _precision(start: Start) -> Job:
@@ -179,5 +188,5 @@ def _default_arguments(start: Start) -> Job:
 
 _STEPS = (
     *(_foreign_keys, _precision, _accumulation, _cards, _length, _evaluation, _loss, _vision_tower, _old_presets),
-    *(_own_arguments, _default_arguments),
+    *(_template, _own_arguments, _default_arguments),
 )

@@ -25,6 +25,7 @@ from preflight.job.record import ALL_LINEAR
 from preflight.job.settings import AUTO
 from preflight.trainers import training_arguments
 from preflight.trainers.swift.megatron import MEGATRON_KEYS
+from preflight.trainers.swift.model_folder import read_model_folder
 from preflight.trainers.swift.presets import DEEPSPEED_PRESETS, FSDP_CONFIG, FSDP_OPTIONS, FSDP_PRESET
 
 TASK_BY_RLHF_TYPE = {
@@ -232,6 +233,7 @@ TRANSFORMERS_KEYS = (
     *(row for row in training_arguments.KEYS if row.name not in ("bf16", "fsdp", "per_device_eval_batch_size")),
     Key("ENV", read=_read_environment),
     alias("model", "model"),
+    Key("model", read=read_model_folder),
     Key("adapters", "adapter", _read_adapters),
     plain("per_device_train_batch_size", "batch_size", 1)._replace(read=None),
     plain("per_device_eval_batch_size", "eval_batch_size"),

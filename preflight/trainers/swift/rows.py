@@ -11,6 +11,7 @@ Row = Mapping[str, Any]
 ROWS = "rows"
 NO_TURNS = "no turns"
 BAD_TURN = "bad turn"
+ODD_TURN = "odd turn"  # it is loaded, and can't be encoded
 UNREAD = "unread"  # a form that isn't followed here
 ANSWERED = "answered"
 REJECTED = "rejected"
@@ -99,6 +100,7 @@ def _traits(row: Row, turns: list[tuple[Any, Any]] | None) -> Iterator[str]:
         UNREAD: turns is None,
         NO_TURNS: turns == [],
         BAD_TURN: not set(roles) <= set(known_roles) or any(content is None for _, content in turns or ()),
+        ODD_TURN: "system" in roles[1:] or any(isinstance(content, (int, float)) for _, content in turns or ()),
         ANSWERED: not set(roles).isdisjoint((*_ASSISTANT, *_TOOL_CALL)),
         REJECTED: any(name in row for name in ("rejected_response", "rejected_messages", "rejected_images")),
         SAME_ANSWERS: bool(turns and "rejected_response" in row and row["rejected_response"] == turns[-1][1]),

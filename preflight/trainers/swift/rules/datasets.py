@@ -11,6 +11,7 @@ from preflight.trainers.swift import rows, started
 from preflight.trainers.swift.started import since, words
 
 _PAIRED = ("dpo", "orpo", "simpo", "cpo", "rm")
+_ANSWERED = (*_PAIRED, "causal_lm", "kto")
 _RANKED = ("embedding", "reranker", "generative_reranker")
 _NEED_A_SOLUTION = ("accuracy", "cosine")
 _MOST_NAMED = 8
@@ -40,6 +41,13 @@ def _faults(start: Start, sample: Sample) -> Iterator[tuple[str, str]]:
     if figures.get(rows.BAD_TURN, 0) >= most_dropped:
         fix = 'Write each turn as {"role": ..., "content": ...}, with the role system, user, assistant or tool.'
         yield "has turns with no content, or with a role that ms-swift doesn't know.", fix
+    if sample.key != "dataset":
+        return  # where it can encode no validation row, it trains without evaluating
+    if figures.get(rows.ODD_TURN, 0) >= most_dropped and started.task(start) in _ANSWERED:
+        yield (
+            "has turns that are numbers, or a system turn that is not the first.",
+            "Write text, with the system's first.",
+        )
     yield from _unsuited(start, sample, has)
     is_cut = start.word("truncation_strategy", "left" if started.task(start) == "grpo" else "delete") != "delete"
     if not is_cut and 0 < start.number("max_length") < figures.get(rows.FEWEST_WORDS, 0):
@@ -67,8 +75,11 @@ def _unsuited(start: Start, sample: Sample, has: str) -> Iterator[tuple[str, str
                 f"has the label {highest}, and classes count from 0.",
                 f"Set {start.setting({'num_labels': highest + 1})}",
             )
-    if task in (*_PAIRED, "causal_lm", "kto") and not figures.get(rows.ANSWERED):
-        yield f"has no answers to learn from. {has}", _map(start, {"COLUMN": "response"})
+    if task in _ANSWERED and not figures.get(rows.ANSWERED):
+        yield (
+            f"has no answers that ms-swift finds, so nothing would be learned. {has}",
+            _map(start, {"COLUMN": "response"}),
+        )
     if task in _RANKED and since(start, 3, 9) and not figures.get(rows.POSITIVES):
         yield f"has no positive_messages, which {task} needs. {has}", "Give each row its positive_messages."
     rewards = [name for name in words(start, "reward_funcs") if name in _NEED_A_SOLUTION]

@@ -1,10 +1,8 @@
-"""Names that ms-swift's parser lets through, and that its code then looks up.
-
-Each list has the names of all releases, so a name from another release is passed over.
-"""
+"""Values that ms-swift's parser lets through, that none of its registries lists, and that its code then refuses."""
 
 from __future__ import annotations
 
+import re
 from difflib import get_close_matches
 from typing import Iterable, Iterator
 
@@ -16,33 +14,23 @@ from preflight.trainers.swift.keys import ATTENTION
 from preflight.trainers.swift.presets import DEEPSPEED_PRESETS
 from preflight.trainers.swift.started import since, words
 
-_TUNERS = "lora full longlora adalora llamapro adapter vera boft fourierft reft bone ia3 lora_llm dummy"
-_REWARDS = "accuracy format react_format cosine repetition soft_overlong math toolbench"
-_OPTIMIZERS = "default galore lorap muon muonclip multimodal"
-_CALLBACKS = "activation_cpu_offload adalora deepspeed_elastic early_stop graceful_exit lisa perf_log"
-_METRICS = "acc nlg infonce paired reranker"
-_LOSS_SCALES = """
-    default last_round all base ignore_empty_think ignore_think_prefix last_round_with_ignore_empty_think react hermes
-    qwen agentflan alpha_umi
-"""
-_PLAIN_LOSSES = """
-    cross_entropy cosine_similarity contrastive online_contrastive infonce pointwise_reranker listwise_reranker reranker
-    generative_reranker listwise_generative_reranker scoring distill_rps smooth_brier ce_rps
-"""
+# Those of all releases together.
 _LOSSES = {
-    "dpo": """
-        sigmoid hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot aot_pair aot_unpaired apo_zero apo_down
-        discopop sft
-    """,
+    "dpo": "sigmoid hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot apo_zero apo_down discopop sft",
+    "kto": "kto apo_zero_unpaired",
     "grpo": "grpo bnpo dr_grpo dapo cispo sapo real fipo",
     **dict.fromkeys(("cpo", "simpo"), "sigmoid hinge ipo simpo alphapo"),
 }
+_LOSSES_OF_OTHER_TASKS = {
+    **dict.fromkeys(("cosine_similarity", "contrastive", "online_contrastive", "infonce"), "embedding"),
+    **dict.fromkeys(("pointwise_reranker", "listwise_reranker"), "reranker"),
+}
+_FIRST_WEIGHTS = "true false gaussian pissa olora loftq lora-ga lora_ga eva corda orthogonal mica"
+_METRICS = "loss token_acc seq_acc runtime samples_per_second steps_per_second"
+_JSON_KEYS = ("columns", "model_kwargs", "gradient_checkpointing_kwargs", "lr_scheduler_kwargs")
 
 
-def _unknown(start: Start, key: str, given: Iterable[str], known: str, *, is_open: bool = True) -> Iterator[Refusal]:
-    """Yield a refusal for each name that is not known. A plugin may add to a list that `is_open`."""
-    if is_open and started.has_plugins(start):
-        return
+def _unknown(start: Start, key: str, given: Iterable[str], known: str) -> Iterator[Refusal]:
     release = start.machine.release_of(started.PACKAGE)
     is_newer = release is None or release[:2] > started.NEWEST_READ
     for name in (name for name in given if name not in known.split()):
@@ -52,55 +40,70 @@ def _unknown(start: Start, key: str, given: Iterable[str], known: str, *, is_ope
         yield Refusal("value", message, fix, fails_if="this ms-swift hasn't added that name" if is_newer else "")
 
 
-def tuner_is_known(start: Start) -> Iterator[Refusal]:
-    key = started.tuner_key(start)
-    for refusal in _unknown(start, key, words(start, key), _TUNERS):
-        quantized = start.setting({key: "lora", "quant_method": "bnb", "quant_bits": 4})
-        yield refusal._replace(fix=f"Set {quantized}") if start.word(key) == "qlora" else refusal
+def _names(start: Start, key: str) -> list[str]:
+    """Return the key's value, unless it is off, or is JSON, a file or an id on a hub."""
+    value = start.get(key)
+    return [value] if isinstance(value, str) and start.is_on(key) and set(value).isdisjoint("./{") else []
 
 
 def attention_is_known(start: Start) -> Iterator[Refusal]:
-    if since(start, 3, 7) and "/" not in start.word("attn_impl"):  # which names a kernel on the hub
+    if since(start, 3, 7):  # before that, its parser has the choices
         known = f"{' '.join(ATTENTION)} flash_attention_4"
-        yield from _unknown(start, "attn_impl", words(start, "attn_impl"), known)
-
-
-def preset_is_known(start: Start) -> Iterator[Refusal]:
-    for key in ("deepspeed", "teacher_deepspeed"):
-        named = start.get(key)
-        if isinstance(named, str) and start.is_on(key) and not set(named) & set("./{") and not start.job.deepspeed:
-            yield from _unknown(start, key, [named], " ".join(DEEPSPEED_PRESETS), is_open=False)
-
-
-def rewards_are_known(start: Start) -> Iterator[Refusal]:
-    if started.rlhf_type(start) == "grpo":
-        for refusal in _unknown(start, "reward_funcs", words(start, "reward_funcs"), _REWARDS):
-            yield refusal._replace(fix=f"{refusal.fix} Name the file with your own reward in external_plugins.")
-
-
-def loss_is_known(start: Start) -> Iterator[Refusal]:
-    kind = started.rlhf_type(start)
-    if kind in _LOSSES:
-        yield from _unknown(start, "loss_type", words(start, "loss_type"), _LOSSES[kind], is_open=False)
-    elif not kind and start.invocation.program and since(start, 3, 8):
-        yield from _unknown(start, "loss_type", words(start, "loss_type"), _PLAIN_LOSSES)
-
-
-def plugins_are_known(start: Start) -> Iterator[Refusal]:
-    yield from _unknown(start, "optimizer", words(start, "optimizer"), _OPTIMIZERS)
-    yield from _unknown(start, "loss_scale", "+".join(words(start, "loss_scale") or ["all"]).split("+"), _LOSS_SCALES)
-    if since(start, 4):
-        yield from _unknown(start, "callbacks", words(start, "callbacks"), _CALLBACKS)
-        yield from _unknown(start, "eval_metric", words(start, "eval_metric"), _METRICS)
+        yield from _unknown(start, "attn_impl", _names(start, "attn_impl"), known)
 
 
 def rope_scaling_is_known(start: Start) -> Iterator[Refusal]:
-    named = start.get("rope_scaling")
-    if since(start, 3, 7) and isinstance(named, str) and not set(named) & set("./{"):
-        yield from _unknown(start, "rope_scaling", [named], "linear dynamic yarn", is_open=False)
+    if since(start, 3, 7):
+        yield from _unknown(start, "rope_scaling", _names(start, "rope_scaling"), "linear dynamic yarn")
+
+
+def preset_is_known(start: Start) -> Iterator[Refusal]:
+    for key in ("teacher_deepspeed",) if start.job.deepspeed else ("teacher_deepspeed", "deepspeed"):
+        yield from _unknown(start, key, _names(start, key), " ".join(DEEPSPEED_PRESETS))
+
+
+def loss_suits_the_task(start: Start) -> Iterator[Refusal]:
+    task, loss = started.task(start), start.word("loss_type")
+    if task in _LOSSES:
+        unpaired = " aot_unpaired" if since(start, 4, 0, 3) else " aot_pair"
+        yield from _unknown(start, "loss_type", words(start, "loss_type"), _LOSSES[task] + unpaired * (task == "dpo"))
+    elif task == "causal_lm" and loss in _LOSSES_OF_OTHER_TASKS:
+        fix = f"Set {start.setting({'task_type': _LOSSES_OF_OTHER_TASKS[loss]})}, or delete loss_type."
+        yield Refusal("conflict", f"{start.place('loss_type')} is {loss}, which can't train a language model.", fix)
+
+
+def first_weights_are_known(start: Start) -> Iterator[Refusal]:
+    if started.tuner(start) == "lora" and not start.word("init_weights").startswith("pissa"):
+        yield from _unknown(start, "init_weights", [start.word("init_weights", "true")], _FIRST_WEIGHTS)
+
+
+def targets_are_names(start: Start) -> Iterator[Refusal]:
+    targets = words(start, "target_modules")
+    is_used = targets and started.tuner(start) == "lora" and not start.has("target_regex")
+    if is_used and not any(re.fullmatch(r"[\w.-]+", target) for target in targets):
+        names = re.findall(r"[\w.-]+", " ".join(targets))
+        change = {"target_regex": targets[0]} if re.search(r"[*|^$]", targets[0]) else {"target_modules": names}
+        message = f"ms-swift takes each word of {start.place('target_modules')} as one name, so no layer matches."
+        yield Refusal("value", message, f"Set {start.setting(change)}")
+
+
+def best_metric_is_computed(start: Start) -> Iterator[Refusal]:
+    metric = start.word("metric_for_best_model", "loss").rpartition("eval_")[2]
+    sources = ("eval_metric", "metric", "predict_with_generate", "eval_use_evalscope", "external_plugins")
+    has_more = started.first_on(start, *sources)
+    is_compared = started.eval_strategy(start) != "no" and start.word("save_strategy") != "no"
+    if is_compared and not has_more and not metric.startswith("loss") and started.task(start) == "causal_lm":
+        yield from _unknown(start, "metric_for_best_model", [metric], _METRICS)
+
+
+def sections_are_json(start: Start) -> Iterator[Refusal]:
+    for key in (key for key in _JSON_KEYS if _names(start, key)):
+        yield Refusal(
+            "value", f"{start.place(key)} must be JSON, or a JSON file.", """Write it as '{"name": "value"}'."""
+        )
 
 
 RULES = started.unless_megatron(
-    *(tuner_is_known, attention_is_known, preset_is_known, rewards_are_known, loss_is_known, plugins_are_known),
-    rope_scaling_is_known,
+    *(attention_is_known, rope_scaling_is_known, preset_is_known, loss_suits_the_task, first_weights_are_known),
+    *(targets_are_names, best_metric_is_computed, sections_are_json),
 )

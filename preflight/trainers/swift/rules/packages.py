@@ -17,6 +17,7 @@ _BY_VALUE = {
     ("deepspeed", "zero0"): "deepspeed",
     ("eval_metric", "nlg"): "jieba",
 }
+_QWEN_WITH_VISION = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5")  # even for rows of text
 _BY_REWARD = {"accuracy": "math-verify", "cosine": "math-verify"}
 
 
@@ -26,6 +27,10 @@ def _needs(start: Start) -> Iterator[tuple[str, str]]:
     yield from ((key, package) for (key, value), package in _BY_VALUE.items() if start.word(key) == value)
     if started.liger_key(start) and start.job.loss != "liger":
         yield started.liger_key(start), "liger-kernel"
+    if started.tuner(start) == "reft":
+        yield started.tuner_key(start), "pyreft"
+    if start.model and str(start.model.model_type).startswith(_QWEN_WITH_VISION):
+        yield "model", "qwen-vl-utils"
     if start.is_on("use_galore") and start.is_on("galore_quantization"):
         yield "galore_quantization", "q-galore-torch"
     kind = started.rlhf_type(start)
@@ -51,4 +56,9 @@ def trl_is_new_enough(start: Start) -> Iterator[Refusal]:
         yield Refusal("package", f"This ms-swift's GRPO needs trl 0.{least} or later.", wants=(f"trl>=0.{least}",))
 
 
-RULES = started.unless_megatron(packages_are_installed, trl_is_new_enough)
+def peft_has_the_tuner(start: Start) -> Iterator[Refusal]:
+    if started.tuner(start) == "bone" and start.machine.release_of("peft") and start.at_least("peft", 0, 19):
+        yield Refusal("package", "peft 0.19 removed Bone, which this job trains.", wants=("peft<0.19",))
+
+
+RULES = started.unless_megatron(packages_are_installed, peft_has_the_tuner, trl_is_new_enough)

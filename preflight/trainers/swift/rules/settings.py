@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Iterator
 
 from preflight.job.invocation import Refusal
+from preflight.job.values import number_in
 from preflight.trainers.start import Start
 from preflight.trainers.swift import started
 from preflight.trainers.swift.started import between, first_on, since, words
 
 _FLASH = ("flash_attn", "flash_attention_2", "flash_attention_3", "flash_attention_4")
 _BITS = {"bnb": ("4", "8"), "quanto": ("2", "4", "8", "float8"), "eetq": ("8",), "hqq": ("1", "2", "3", "4", "8")}
+_SUM_TOLERANCE = 1e-6
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
@@ -28,25 +30,11 @@ def dataset_is_named(start: Start) -> Iterator[Refusal]:
         yield Refusal("missing", "ms-swift needs a dataset.", f"Add {start.setting({'dataset': 'FILE'})}")
 
 
-def config_is_taken(start: Start) -> Iterator[Refusal]:
-    """A config comes after --config from 3.10, and as the first word from 4.1."""
-    invocation = start.invocation
-    if not (invocation.program and invocation.file):
-        return
-    file, has_flag = invocation.file, invocation.has_config_flag
-    if since(start, 4, 1):
-        if has_flag:
-            yield Refusal("key", "ms-swift has no --config from 4.1.", f"Run `{invocation.program} {file}`.")
-    elif not since(start, 3, 10):
-        wanted = "ms-swift>=3.10,<4.1" if has_flag else "ms-swift>=4.1"
-        yield Refusal("key", f"This ms-swift can't read {file}, or any other config file.", wants=(wanted,))
-    elif not has_flag:
-        message = "Before 4.1, ms-swift takes a config file only after --config."
-        yield Refusal("key", message, f"Run `{invocation.program} --config {file}`.")
-    else:
-        for key in invocation.replaced:
-            message = f"Before 4.1, ms-swift takes {key} from {file}, and ignores the command's."
-            yield Refusal("ignored", message, f"Change {key} in {file}.")
+def flags_override_the_config(start: Start) -> Iterator[Refusal]:
+    file = start.invocation.file
+    for key in start.invocation.replaced if between(start, (3, 10), (4, 1)) else ():
+        message = f"Before 4.1, ms-swift takes {key} from {file}, and ignores the command's."
+        yield Refusal("ignored", message, f"Change {key} in {file}.")
 
 
 def one_half_is_on(start: Start) -> Iterator[Refusal]:
@@ -96,27 +84,28 @@ def only_pretraining_splits_rows(start: Start) -> Iterator[Refusal]:
         yield Refusal("conflict", message, f"Set {start.setting({'truncation_strategy': 'delete'})}")
 
 
+def _loads_unquantized(start: Start) -> bool:
+    model = start.model
+    return bool(start.job.quant == "none" and model and model.found_in and not model.quantization)
+
+
 def quantization_is_whole(start: Start) -> Iterator[Refusal]:
     method, bits = start.word("quant_method"), start.word("quant_bits")
     if method in _BITS and bits not in _BITS[method]:
         message = f"{start.place('quant_method')} is {method}, which needs quant_bits: {' or '.join(_BITS[method])}."
         fix = f"Set {start.setting({'quant_bits': 4 if '4' in _BITS[method] else 8})}"
         yield Refusal("conflict" if bits else "missing", message, fix)
-    elif (
-        bits
-        and not method
-        and start.job.quant == "none"
-        and start.model
-        and start.model.found_in
-        and not start.model.quantization
-    ):
+    elif bits and not method and _loads_unquantized(start):
         message = f"{start.place('quant_bits')} does nothing without quant_method, so the model is not quantized."
         yield Refusal("ignored", message, f"Add {start.setting({'quant_method': 'bnb'})}")
 
 
 def classes_are_counted(start: Start) -> Iterator[Refusal]:
     is_classifier = start.word("task_type") == "seq_cls" and started.rlhf_type(start) != "rm"
-    if is_classifier and not start.has("num_labels") and not start.is_on("load_args"):
+    if is_classifier and started.rlhf_type(start) in ("dpo", "kto", "orpo", "cpo", "simpo"):
+        message = f"{start.place('task_type')} is seq_cls, and {started.rlhf_type(start)} trains a language model."
+        yield Refusal("conflict", message, "Delete task_type and num_labels.")
+    elif is_classifier and not start.has("num_labels") and not start.is_on("load_args"):
         message = f"{start.place('task_type')} is seq_cls, which needs the number of classes."
         yield Refusal("missing", message, f"Add {start.setting({'num_labels': 2})}, or as many as the data has.")
 
@@ -133,11 +122,28 @@ def tuner_suits_its_options(start: Start) -> Iterator[Refusal]:
         yield Refusal("conflict", f"{start.place('adapters')} names several, and ms-swift trains one.", "Keep one.")
 
 
-def vision_rates_have_a_tower(start: Start) -> Iterator[Refusal]:
-    key, model = first_on(start, "vit_lr", "aligner_lr"), start.model
-    is_text = model and model.shape and not model.shape_is_inferred and not model.shape.vision_layers
-    if key and is_text and not any(map(start.has, ("optimizer", "lorap_lr_ratio", "use_galore"))):
+def adapters_have_sizes(start: Start) -> Iterator[Refusal]:
+    if started.tuner(start) != "lora" or start.has("adapters"):
+        return
+    if start.number("lora_rank", 1) < 1:
+        yield Refusal(
+            "value", f"{start.place('lora_rank')} must be 1 or more.", f"Set {start.setting({'lora_rank': 8})}"
+        )
+    if start.number("lora_dropout") > 1:
+        message = f"{start.place('lora_dropout')} is a probability, from 0 to 1."
+        yield Refusal("value", message, f"Set {start.setting({'lora_dropout': 0.05})}")
+
+
+def vision_options_have_a_tower(start: Start) -> Iterator[Refusal]:
+    model = start.model
+    if not (model and model.shape) or model.shape_is_inferred or model.shape.vision_layers:
+        return
+    key = first_on(start, "vit_lr", "aligner_lr")
+    if key and not any(map(start.has, ("optimizer", "lorap_lr_ratio", "use_galore"))):
         yield Refusal("conflict", f"{start.place(key)} is for a model with a vision tower.", f"Delete {key}.")
+    if started.tuner(start) == "lora_llm":
+        fix = f"Set {start.setting({started.tuner_key(start): 'lora'})}"
+        yield Refusal("conflict", "The lora_llm tuner is for a model with a vision tower.", fix)
 
 
 def something_is_trained(start: Start) -> Iterator[Refusal]:
@@ -164,6 +170,9 @@ def evaluation_has_rows(start: Start) -> Iterator[Refusal]:
         message = f"{start.place('split_dataset_ratio')} is the share that is kept for evaluation, from 0 to below 1."
         yield Refusal("value", message, f"Set {start.setting({'split_dataset_ratio': 0.01})}")
     saving = start.word("save_strategy", "steps")
+    if started.eval_strategy(start) == "best" and not start.has("eval_strategy"):
+        message = f"{start.place('save_strategy')} is best, and ms-swift copies it to eval_strategy, which can't be."
+        yield Refusal("missing", message, f"Add {start.setting({'eval_strategy': 'steps'})}")
     if start.is_on("load_best_model_at_end") and started.eval_strategy(start) == "no" and saving not in ("no", "best"):
         change = {"eval_strategy": saving} if started.has_validation_set(start) else {"split_dataset_ratio": 0.01}
         message = f"{start.place('load_best_model_at_end')} needs evaluation, and this job has none."
@@ -181,9 +190,10 @@ def rope_can_be_scaled(start: Start) -> Iterator[Refusal]:
 
 def each_dataset_has_a_share(start: Start) -> Iterator[Refusal]:
     shares, datasets = words(start, "interleave_prob"), words(start, "dataset")
-    if shares and len(datasets) > 1 and len(shares) != len(datasets):
-        message = f"{start.place('interleave_prob')} has {len(shares)} values for {len(datasets)} datasets."
-        yield Refusal("conflict", message, "Give one for each dataset.")
+    is_wrong = len(shares) != len(datasets) or abs(sum(map(number_in, shares)) - 1) > _SUM_TOLERANCE
+    if shares and len(datasets) > 1 and is_wrong:
+        message = f"{start.place('interleave_prob')} doesn't share 1 among the {len(datasets)} datasets."
+        yield Refusal("conflict", message, "Give one value for each dataset, so that they add up to 1.")
 
 
 def experts_kernels_exist(start: Start) -> Iterator[Refusal]:
@@ -192,8 +202,14 @@ def experts_kernels_exist(start: Start) -> Iterator[Refusal]:
 
 
 RULES = started.unless_megatron(
-    *(model_is_named, dataset_is_named, config_is_taken, one_half_is_on, unpadded_rows_have_flash_attention),
+    *(model_is_named, dataset_is_named, flags_override_the_config, one_half_is_on, unpadded_rows_have_flash_attention),
     *(lazy_rows_are_plain, stream_can_be_used, only_pretraining_splits_rows, quantization_is_whole),
-    *(classes_are_counted, tuner_suits_its_options, vision_rates_have_a_tower, something_is_trained),
+    *(
+        classes_are_counted,
+        tuner_suits_its_options,
+        adapters_have_sizes,
+        vision_options_have_a_tower,
+        something_is_trained,
+    ),
     *(warmup_is_given_once, evaluation_has_rows, rope_can_be_scaled, each_dataset_has_a_share, experts_kernels_exist),
 )
