@@ -6,6 +6,7 @@ from preflight.job.formats.keys import alias, read_elsewhere
 
 MEGATRON_KEYS = (
     alias("micro_batch_size", "batch_size"),
+    *read_elsewhere("colocate_groups rollout teacher train"),  # the sections of a config for Ray
     *read_elsewhere("""
         account_for_embedding_in_pipeline_split account_for_loss_in_pipeline_split accumulate_allreduce_grads_in_fp32
         activation_func_clamp_value adam_eps adapter_load add_qkv_bias align_grad_reduce align_param_gather

@@ -126,8 +126,10 @@ def all_processes(start: Start) -> int:
 
 def process_guess(start: Start) -> str:
     """Return the guess behind the number of processes. Another launcher may have machines that we don't see."""
+    if all_processes(start) != local_processes(start):
+        return "every machine starts as many processes"
     is_its_own = start.job.origins["gpus"].key.endswith("NPROC_PER_NODE") or start.job.device_map
-    return "" if is_its_own or "WORLD_SIZE" in start.machine.env else "the job runs on one machine"
+    return "" if is_its_own else "the job runs on one machine"
 
 
 def cards(start: Start) -> int:
