@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib import import_module
+from math import isfinite
 from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 from preflight.job.formats.reading import is_off, value_in
@@ -51,7 +52,7 @@ class Start(NamedTuple):
 
     def number(self, key: str, default: float = 0) -> float:
         number = number_in(self.get(key, default))
-        if number != number:  # NaN, for text that is no number
+        if not isfinite(number):  # NaN, for text that is no number
             raise UnknownValueError(key)
         return number
 
