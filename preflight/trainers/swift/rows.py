@@ -51,7 +51,8 @@ def figures_of(rows: Sequence[Row], columns: Sequence[str], own: Row, *, is_auto
         row = {names[str(name)]: value for name, value in given.items() if value is not None}
         turns = _chat_turns(row.get("messages")) if is_chat else _pair_turns(row, is_alpaca)
         figures.update(_traits(row, turns))
-        lengths.append(sum(len(text.split()) for _, text in (turns or ())[-1:] if isinstance(text, str)))
+        last_round = (turns or [])[-2:]  # a template may shorten the earlier ones
+        lengths.append(sum(len(text.split()) for _, text in last_round if isinstance(text, str)))
         labels += [row["label"]] if isinstance(row.get("label"), int) else []
     return {**figures, FEWEST_WORDS: min(lengths), HIGHEST_LABEL: int(max(labels))}
 
@@ -95,12 +96,15 @@ def _traits(row: Row, turns: list[tuple[Any, Any]] | None) -> Iterator[str]:
     has_media_part = any(
         isinstance(part, dict) and str(part.get("type"))[:5] in ("image", "video", "audio") for part in parts
     )
+    has_number = any(isinstance(content, (int, float)) for _, content in turns or ())
     label = row.get("label")
     traits = {
         UNREAD: turns is None,
         NO_TURNS: turns == [],
         BAD_TURN: not set(roles) <= set(known_roles) or any(content is None for _, content in turns or ()),
-        ODD_TURN: "system" in roles[1:] or any(isinstance(content, (int, float)) for _, content in turns or ()),
+        ODD_TURN: "system" in roles[1:]
+        or has_number
+        or any(isinstance(part, dict) and "type" not in part for part in parts),
         ANSWERED: not set(roles).isdisjoint((*_ASSISTANT, *_TOOL_CALL)),
         REJECTED: any(name in row for name in ("rejected_response", "rejected_messages", "rejected_images")),
         SAME_ANSWERS: bool(turns and "rejected_response" in row and row["rejected_response"] == turns[-1][1]),

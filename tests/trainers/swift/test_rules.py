@@ -63,6 +63,8 @@ FLASH = "--attn_impl flash_attn"
             "more than one row",
             "--per_device_train_batch_size 2",
         ),
+        ("rlhf --rlhf_type kto", "no default", "--gradient_accumulation_steps 2"),
+        ("sft --eval_on_start true", "rows to evaluate", "--val_dataset a/b"),
         ("rlhf --rlhf_type ppo", "needs a reward model", "--reward_model a/b"),
         ("rlhf --rlhf_type gkd --teacher_model_server localhost", "gkd_logits_topk", "--gkd_logits_topk 8"),
         ("rlhf --rlhf_type gkd --teacher_model a/b --seq_kd true", "doesn't support", "--seq_kd false"),
@@ -109,6 +111,21 @@ def test_a_rule_keeps_to_its_releases(swift, words, refuses, takes):
 def test_a_command_needs_a_model_and_a_dataset_and_a_config_alone_doesn_t(swift):
     assert len(refusals(swift("swift sft --lora_rank 4"))) == 2
     assert refusals(swift(config="job.json", files={"job.json": {"model": "gpt2", "tuner_type": "lora"}})) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "release", "count"),
+    [
+        ("resume_from_checkpoint: null", "4.6.0", 1),
+        ("run_name: null", "4.6.0", 0),
+        ("interleave_prob: [1.0]", "4.5.3", 1),
+        ("interleave_prob: ['1.0']", "4.5.3", 0),
+        ("interleave_prob: [1.0]", "4.6.0", 0),
+    ],
+)
+def test_a_config_s_values_become_words(swift, line, release, count):
+    files = {"job.yaml": f"model: gpt2\ndataset: a/b\n{line}\n"}
+    assert len(refusals(swift("swift sft job.yaml", release, files=files))) == count
 
 
 def test_an_older_release_ignores_a_flag_that_its_config_has(swift):
@@ -164,7 +181,8 @@ PAIR = {"prompt": "Name a colour.", "chosen": "Red.", "rejected": "Seven."}
         ("sft --columns $NOBODY_SET", {"ask": "Why?", "reply": "So."}, None),
         ("sft", {"question": "Why?", "answer": "So.", "text": "Two columns would be the response."}, "no answers"),
         ("sft", {"messages": [{**QUESTION, "role": "customer"}, ANSWER]}, "a role that"),
-        ("sft", {"query": "One and two?", "response": 3}, "numbers"),
+        ("sft", {"query": "One and two?", "response": 3}, "not text"),
+        ("sft", {"prompt": [QUESTION], "completion": "Red."}, "not text"),
         ("sft --max_length 4", CHAT, "longer than"),
         ("sft --max_length 4 --truncation_strategy right", CHAT, None),
         ("sft --num_labels 2", CHAT, "no label"),
@@ -177,7 +195,7 @@ PAIR = {"prompt": "Name a colour.", "chosen": "Red.", "rejected": "Seven."}
         ("""rlhf --columns '{"chosen": "response", "rejected": "rejected_response"}'""", PAIR, None),
         ("rlhf", {**CHAT, "rejected_response": ANSWER["content"]}, "two different answers"),
         ("rlhf --rlhf_type $NOBODY_SET", CHAT, None),
-        ("rlhf --rlhf_type kto", {**CHAT, "label": False}, None),
+        ("rlhf --rlhf_type kto --gradient_accumulation_steps 2", {**CHAT, "label": False}, None),
         (f"{GRPO} --reward_funcs accuracy", {"messages": [QUESTION]}, "no solution"),
         (f"{GRPO} --reward_funcs accuracy", {"problem": "One and two?", "solution": 3}, None),
     ],

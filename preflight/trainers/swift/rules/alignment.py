@@ -53,7 +53,10 @@ def losses_have_weights(start: Start) -> Iterator[Refusal]:
 def kto_compares_rows(start: Start) -> Iterator[Refusal]:
     if rlhf_type(start) != "kto" or (since(start, 3, 11) and start.word("loss_type") == "apo_zero_unpaired"):
         return
-    if started.batch_size(start) * started.accumulation(start) * started.all_processes(start) == 1:
+    if since(start, 3, 2, 2) and not start.has("gradient_accumulation_steps"):
+        fix = f"Add {start.setting({'gradient_accumulation_steps': 16})}"
+        yield Refusal("missing", "ms-swift's KTO has no default for gradient_accumulation_steps.", fix)
+    elif started.batch_size(start) * started.accumulation(start) * started.all_processes(start) == 1:
         fix = f"Set {start.setting({'per_device_train_batch_size': 2})}"
         yield Refusal("conflict", "KTO needs more than one row in a step.", fix, fails_if=started.process_guess(start))
 

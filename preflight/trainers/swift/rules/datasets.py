@@ -45,7 +45,7 @@ def _faults(start: Start, sample: Sample) -> Iterator[tuple[str, str]]:
         return  # where it can encode no validation row, it trains without evaluating
     if figures.get(rows.ODD_TURN, 0) >= most_dropped and started.task(start) in _ANSWERED:
         yield (
-            "has turns that are numbers, or a system turn that is not the first.",
+            "has turns that are not text, or a system turn that is not the first.",
             "Write text, with the system's first.",
         )
     yield from _unsuited(start, sample, has)

@@ -12,6 +12,7 @@ from preflight.trainers.swift.started import between, first_on, since, words
 
 _FLASH = ("flash_attn", "flash_attention_2", "flash_attention_3", "flash_attention_4")
 _BITS = {"bnb": ("4", "8"), "quanto": ("2", "4", "8", "float8"), "eetq": ("8",), "hqq": ("1", "2", "3", "4", "8")}
+_NAMING_KEYS = ("resume_from_checkpoint", "adapters", "val_dataset", "external_plugins", "ref_model")
 _SUM_TOLERANCE = 1e-6
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
@@ -35,6 +36,20 @@ def flags_override_the_config(start: Start) -> Iterator[Refusal]:
     for key in start.invocation.replaced if between(start, (3, 10), (4, 1)) else ():
         message = f"Before 4.1, ms-swift takes {key} from {file}, and ignores the command's."
         yield Refusal("ignored", message, f"Change {key} in {file}.")
+
+
+def config_becomes_flags(start: Start) -> Iterator[Refusal]:
+    """ms-swift writes a config's values as a command's words. Before 4.1 it may read a JSON file as it is."""
+    invocation = start.invocation
+    if not invocation.program or (invocation.file.endswith(".json") and not since(start, 4, 1)):
+        return
+    for key, value in invocation.values.items():
+        if key in _NAMING_KEYS and value in (None, "None"):
+            yield Refusal("value", f"ms-swift takes an empty {start.place(key)} as the name None.", f"Delete {key}.")
+        has_number = isinstance(value, list) and any(isinstance(item, (int, float)) for item in value)
+        if has_number and key not in invocation.typed and between(start, (3, 10), (4, 6)):
+            message = f"Before 4.6, ms-swift can't pass on the numbers in {start.place(key)}."
+            yield Refusal("value", message, f"Set {start.setting({key: list(map(str, value))})}")
 
 
 def one_half_is_on(start: Start) -> Iterator[Refusal]:
@@ -169,6 +184,9 @@ def evaluation_has_rows(start: Start) -> Iterator[Refusal]:
     if is_split and not 0 <= ratio < 1:
         message = f"{start.place('split_dataset_ratio')} is the share that is kept for evaluation, from 0 to below 1."
         yield Refusal("value", message, f"Set {start.setting({'split_dataset_ratio': 0.01})}")
+    if start.is_on("eval_on_start") and not started.has_validation_set(start):
+        message = f"{start.place('eval_on_start')} needs rows to evaluate on."
+        yield Refusal("missing", message, f"Add {start.setting({'split_dataset_ratio': 0.01})}")
     saving = start.word("save_strategy", "steps")
     if started.eval_strategy(start) == "best" and not start.has("eval_strategy"):
         message = f"{start.place('save_strategy')} is best, and ms-swift copies it to eval_strategy, which can't be."
@@ -202,7 +220,14 @@ def experts_kernels_exist(start: Start) -> Iterator[Refusal]:
 
 
 RULES = started.unless_megatron(
-    *(model_is_named, dataset_is_named, flags_override_the_config, one_half_is_on, unpadded_rows_have_flash_attention),
+    *(
+        config_becomes_flags,
+        model_is_named,
+        dataset_is_named,
+        flags_override_the_config,
+        one_half_is_on,
+        unpadded_rows_have_flash_attention,
+    ),
     *(lazy_rows_are_plain, stream_can_be_used, only_pretraining_splits_rows, quantization_is_whole),
     *(
         classes_are_counted,
