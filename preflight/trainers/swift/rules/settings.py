@@ -18,7 +18,8 @@ _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
 def model_is_named(start: Start) -> Iterator[Refusal]:
-    if not start.invocation.program or start.has("model"):
+    # Under another name, it is that key which the parser refuses.
+    if not start.invocation.program or any(map(start.has, ("model", "model_id_or_path", "model_name_or_path"))):
         return
     has_checkpoint = any(map(start.has, ("adapters", "resume_from_checkpoint", "ckpt_dir")))
     may_load_its_name = not since(start, 4) or start.is_on("load_args") or start.is_on("resume_only_model")
