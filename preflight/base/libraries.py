@@ -48,6 +48,8 @@ LIBRARIES = (
     Library("llamafactory", (*_FRAMEWORK, "parsed")),
     Library("axolotl", _FRAMEWORK),
     Library("ms-swift", _FRAMEWORK),
+    Library("unsloth", (*_FRAMEWORK, "gpu-only")),
+    Library("vllm", ("gpu-only",)),
 )
 
 

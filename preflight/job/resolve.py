@@ -64,7 +64,7 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
         invocation=request.invocation,
     )
     job = _completed(job.with_gaps(*request.gaps), machine, model)
-    return job.with_gaps(*job.gaps, *unmodelled_parts(job))
+    return job.with_gaps(*job.gaps, *unmodelled_parts(job), *trainer.gaps(job, machine, model))
 
 
 def _completed(job: Job, machine: Machine, model: Model | None) -> Job:

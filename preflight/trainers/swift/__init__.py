@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Mapping
+
 from preflight.job.formats.datasets import Datasets
 from preflight.job.formats.keys import unknown_keys
 from preflight.job.formats.reading import Reading
@@ -36,6 +38,11 @@ def _datasets(reading: Reading, folder: str) -> Datasets:
     return read_datasets(reading, folder)
 
 
+def _torchrun_options(variables: Mapping[str, str], cards: int) -> Mapping[str, str] | None:
+    """Return torchrun's options. Only these variables start it, however many cards there are."""
+    return {name.lower(): variables[name] for name in ("NPROC_PER_NODE", "NNODES") if name in variables} or None
+
+
 def _takes_change(job: Job, change: Config) -> bool:
     """Return whether a change can be advised. No key turns its ranks into one process, and Liger refuses a split."""
     return change.get("parallel") != DEVICE_MAP and not (change.get("loss") == "liger" and job.device_map)
@@ -48,7 +55,8 @@ SPEC = Trainer(
     is_its_config=_is_its_config,
     commands=dict.fromkeys(_COMMAND_BY_MODULE.values()),
     other_spellings={**{f"{module}.main": program for program, module in _MODULES.items()}, **_COMMAND_BY_MODULE},
-    launcher="torchrun if asked",
+    launcher="torchrun",
+    torchrun_options=_torchrun_options,
     variables=VARIABLES,
     needs=("datasets",),
     respell=respell,

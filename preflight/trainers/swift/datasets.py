@@ -7,11 +7,11 @@ import re
 from typing import Mapping
 
 from preflight.base.findings import Skip
-from preflight.job.formats.datasets import Datasets, find_named
+from preflight.job.formats.datasets import Datasets, find_named, is_local
 from preflight.job.formats.first_rows import first_rows
 from preflight.job.formats.reading import Reading
 from preflight.job.invocation import Refusal, Sample
-from preflight.trainers.swift.keys import is_path, words_in
+from preflight.trainers.swift.keys import words_in
 from preflight.trainers.swift.rows import MEDIA, figures_of
 
 _READ_SUFFIXES = (".jsonl", ".json", ".csv", ".txt", ".parquet", ".arrow")
@@ -36,8 +36,8 @@ def read_datasets(reading: Reading, folder: str) -> Datasets:
 
 def _local_path(reading: Reading, key: str, entry: str, folder: str) -> str | None:
     name = _name_in(reading, key, entry, folder)
-    path = find_named(name, folder) if name else None
-    if name and (is_path(name) or name.lower().endswith((*_READ_SUFFIXES, *_REFUSED_SUFFIXES))):
+    path = find_named(name, folder, reading.start) if name else None
+    if name and (is_local(name) or name.lower().endswith((*_READ_SUFFIXES, *_REFUSED_SUFFIXES))):
         reading.expect_file(key, name)
     elif path is None:
         reading.skipped.append(Skip("data", f"{entry[:80]!r} ({reading.place(key)}) is on a hub, and was not read"))
@@ -53,7 +53,7 @@ def _local_path(reading: Reading, key: str, entry: str, folder: str) -> str | No
 
 def _name_in(reading: Reading, key: str, entry: str, folder: str) -> str:
     """Return the file's or the dataset's name, without its hub, its subsets and its count of rows."""
-    if find_named(entry, folder):
+    if find_named(entry, folder, reading.start):
         return entry
     name, mark, count = entry.rpartition("::")[2].rpartition("#")
     if not mark:
@@ -65,7 +65,9 @@ def _name_in(reading: Reading, key: str, entry: str, folder: str) -> str:
         message = f"ms-swift reads {entry[:80]!r} ({reading.place(key)}) as one name."
         reading.refusals.append(Refusal("dataset", message, "Separate the datasets with spaces, or list them in YAML."))
         return ""
-    return name if find_named(name, folder) else re.sub(r":(?![\\/]).*", "", name).strip()  # not at a drive's letter
+    return (
+        name if find_named(name, folder, reading.start) else re.sub(r":(?![\\/]).*", "", name).strip()
+    )  # not at a drive's letter
 
 
 def _take_sample(reading: Reading, key: str, path: str) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, Mapping
 
+from preflight.job.formats.datasets import find_named, is_local
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.keys import (
     Key,
@@ -58,11 +58,6 @@ VARIABLES = (
 def words_in(value: object) -> list[str]:
     """Return the values of a key that takes several."""
     return [] if value is None else [str(word) for word in (value if isinstance(value, list) else [value])]
-
-
-def is_path(name: str) -> bool:
-    """Return whether a name can't be an id on a hub, which has at most one slash."""
-    return name.startswith(("/", "./", "../", "~")) or os.path.isabs(name) or name.count("/") > 1
 
 
 def _read_environment(reading: Reading, key: str) -> None:
@@ -170,9 +165,10 @@ def _read_fsdp(reading: Reading, key: str) -> None:
     own: Any = {"fsdp_config": FSDP_CONFIG} if named == FSDP_PRESET else named
     if isinstance(named, str) and named.endswith(".json"):
         reading.expect_file(key, named)
-        if not os.path.isfile(named):
+        path = find_named(named, "", reading.start)
+        if path is None:
             reading.leave_out(key, "an FSDP config that is not here")
-        own = read_document(named) if os.path.isfile(named) else {}
+        own = read_document(path) if path else {}
     if isinstance(own, Mapping):
         arguments = {key: own.get("fsdp", FSDP_OPTIONS), "fsdp_config": own.get("fsdp_config", {})}
         reading.train_args.update(arguments)
@@ -197,7 +193,7 @@ def _files(*keys: str, ending: str = "") -> list[Key]:
 
 def _folders_or_ids(*keys: str) -> list[Key]:
     def read(reading: Reading, key: str) -> None:
-        for name in filter(is_path, words_in(reading.get(key))):
+        for name in filter(is_local, words_in(reading.get(key))):
             reading.expect_file(key, name)
 
     return [Key(key, read=read) for key in keys]

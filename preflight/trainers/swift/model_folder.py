@@ -10,11 +10,11 @@ import os
 from preflight.job.formats.reading import Reading
 from preflight.job.invocation import Refusal
 
-UNKNOWN_NAME = "ms-swift doesn't know the model's name"
+_GUESS = "ms-swift doesn't know the model's name"
 
 
 def read_model_folder(reading: Reading, key: str) -> None:
-    folder = os.path.expanduser(str(reading.get(key)))
+    folder = os.path.join(reading.start, os.path.expanduser(str(reading.get(key))))
     lacking = [key for key in ("model_type", "template") if not reading.is_set(key)]
     is_named_elsewhere = "/snapshots/" in folder or os.path.exists(os.path.join(folder, "args.json"))
     if not lacking or not os.path.isdir(folder) or is_named_elsewhere:
@@ -25,4 +25,5 @@ def read_model_folder(reading: Reading, key: str) -> None:
     if catalogue.look_up(name) is None:
         message = f"ms-swift tells a model by its folder's name, and stops if {name} could be one of several."
         fix = f"Give {' and '.join(lacking)}, or name the folder after the published model."
-        reading.refusals.append(Refusal("missing", message, fix, fails_if=UNKNOWN_NAME))
+        first = (3,) if "model_type" in lacking else (4,)  # before 4.0, a model type has one template
+        reading.refusals.append(Refusal("missing", message, fix, fails_if=_GUESS, since=first))

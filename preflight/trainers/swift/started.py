@@ -9,7 +9,7 @@ from typing import Iterable, Sequence
 from preflight.base.versions import Release
 from preflight.job.formats.reading import value_in
 from preflight.job.invocation import Refusal
-from preflight.machine.visible import VARIABLE, visible_gpus
+from preflight.machine.visible import VARIABLE
 from preflight.trainers.start import Start, TrainerRule, UnknownValueError
 from preflight.trainers.swift.keys import words_in
 from preflight.trainers.swift.megatron import MEGATRON_KEYS
@@ -110,9 +110,15 @@ def variable(start: Start, name: str) -> str | None:
 
 
 def local_processes(start: Start) -> int:
-    if start.job.is_assumed("gpus") or start.is_on("use_ray"):
+    job, launcher = start.job, start.invocation.launcher
+    is_alone = launcher == "python" or not (launcher or variable(start, "NPROC_PER_NODE"))
+    if not launcher:
+        variable(start, "NNODES")  # where a platform sets that, it may set both
+    if start.invocation.program and is_alone and job.origins["gpus"].kind != "flag" and not start.is_on("use_ray"):
+        return 1
+    if job.is_assumed("gpus") or start.is_on("use_ray"):
         raise UnknownValueError("NPROC_PER_NODE")
-    return 1 if start.job.device_map and not start.job.strategy else start.job.gpus
+    return 1 if job.device_map and not job.strategy else job.gpus
 
 
 def all_processes(start: Start) -> int:
@@ -128,7 +134,7 @@ def process_guess(start: Start) -> str:
     """Return the guess behind the number of processes. Another launcher may have machines that we don't see."""
     if all_processes(start) != local_processes(start):
         return "every machine starts as many processes"
-    is_its_own = start.job.origins["gpus"].key.endswith("NPROC_PER_NODE") or start.job.device_map
+    is_its_own = start.invocation.program and start.invocation.launcher in ("", "python")
     return "" if is_its_own else "the job runs on one machine"
 
 
@@ -139,7 +145,7 @@ def cards(start: Start) -> int:
         raise UnknownValueError(VARIABLE)
     if variable(start, "SWIFT_SINGLE_DEVICE_MODE") == "1":
         return local_processes(start)
-    visible, listed = len(visible_gpus(start.machine) or ()), variable(start, VARIABLE)
+    visible, listed = len(start.cards), variable(start, VARIABLE)
     return min(visible, len(listed.split(","))) if listed and VARIABLE not in start.machine.env else visible
 
 

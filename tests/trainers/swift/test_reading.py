@@ -113,6 +113,16 @@ def test_a_flag_replaces_a_key_of_another_spelling(swift):
     assert (report.job.lora_dropout, report.verdict) == (0.2, "go")
 
 
+def test_a_start_that_several_keys_share_is_none_of_them(swift):
+    report = swift("swift sft JOB --lora_ 4")
+    assert (report.job.lora_rank, report.verdict == "go") == (8, False)
+
+
+def test_files_are_found_from_the_command_s_folder(swift):
+    report = swift("cd job && swift rlhf JOB --dataset a.jsonl", files={"job/a.jsonl": [CHAT]})
+    assert ["no rejected_response" in refusal for refusal in refusals(report)] == [True]
+
+
 def test_another_program_s_config_is_not_taken():
     assert not SPEC.is_its_config({"model": "gpt2", "dataset": "owner/chats", "epochs": 2})
 
@@ -130,7 +140,6 @@ def test_other_commands_don_t_hide_the_training(swift):
         ("swift sft JOB --quant_method eetq --quant_bits 8", "that quantization"),
         ("swift sft JOB --device_map cpu", "that device map"),
         ("swift sft JOB --external_plugins mine.py", "plugins"),
-        ("swift sft JOB --lora 4", "doesn't know --lora"),
         ("swift sft JOB --model Qwen/Qwen3-Embedding-0.6B", "the task that ms-swift may choose"),
     ],
 )

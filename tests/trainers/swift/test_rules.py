@@ -101,11 +101,16 @@ def test_a_setting_is_refused_until_it_is_changed(swift, words, said, change):
         ("sft --warmup_ratio 0.1 --warmup_steps 5", "4.5.0", "4.4.2"),
         ("rlhf --rlhf_type grpo --per_device_train_batch_size 8", "4.3.2", "4.4.0"),
         ("rlhf --rlhf_type gkd", "4.0.4", "4.1.0"),
-        ("sft --streaming true", "3.0.0", "2.6.1"),
     ],
 )
 def test_a_rule_keeps_to_its_releases(swift, words, refuses, takes):
     assert [len(refusals(swift(f"swift {words} JOB", release))) for release in (refuses, takes)] == [1, 0]
+
+
+def test_release_2_is_a_gap_with_none_of_these_rules(swift):
+    report = swift("swift sft JOB --streaming true", "2.6.1")
+    assert "max_steps" not in " ".join(refusals(report))
+    assert any("before 3.0" in gap["reason"] for gap in report["gaps"])
 
 
 def test_a_command_needs_a_model_and_a_dataset_and_a_config_alone_doesn_t(swift):
