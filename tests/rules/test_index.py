@@ -13,10 +13,12 @@ from tests.setups import ROOT, run_python
 
 ORDER = """
     no-driver no-gpu too-few-gpus mig-instance missing-library duplicate-package requirement-checked-at-import
-    requirement-checked-by-trainer unmet-requirement helper-missing torch-without-cuda driver-too-old no-kernels-for-gpu
+    requirement-checked-by-trainer trainer-refuses-version
+    unmet-requirement helper-missing torch-without-cuda driver-too-old no-kernels-for-gpu
     nvjitlink-shadowed torchvision-other-build libcudart-missing libcudart-duplicates bitsandbytes-no-binary
     model-type-unknown attention-unsupported custom-code-import model-file-damaged weights-config-mismatch
     adapter-mismatch remote-code-not-trusted tokenizer-exceeds-embedding no-pad-token no-chat-template
+    trainer-key-unknown
     lora-targets-not-found argument-removed argument-value-unknown optimizer-unknown optimizer-package-missing
     argument-schedule argument-conflict argument-is-text deepspeed-mismatch deepspeed-auto-unfilled
     deepspeed-config-refused deepspeed-offload-optimizer data-unreadable data-missing-column data-malformed-rows
@@ -27,6 +29,7 @@ ORDER = """
 STACK = """
     requirement-checked-at-import requirement-checked-by-trainer torch-without-cuda driver-too-old no-kernels-for-gpu
     torchvision-other-build libcudart-missing libcudart-conflict bitsandbytes-no-binary bitsandbytes-override
+    trainer-refuses-version
 """
 SETTLED = """
     missing-library duplicate-package requirement-checked-at-import unmet-requirement helper-missing
@@ -36,7 +39,7 @@ SETTLED = """
     weights-config-mismatch weights-index-mismatch adapter-mismatch adapter-other-base remote-code-not-trusted
     lora-targets-not-found lora-no-default-targets argument-removed argument-too-new argument-value-unknown
     optimizer-unknown reporter-missing argument-schedule argument-conflict argument-is-text load-spills-to-cpu
-    host-memory download-space rehearsal-suggested
+    host-memory download-space rehearsal-suggested trainer-refuses-version
 """
 SOURCES = {
     path: path.read_text(encoding="utf-8") for top in ("preflight", "tools") for path in (ROOT / top).rglob("*.py")
