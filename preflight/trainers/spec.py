@@ -68,6 +68,8 @@ class Trainer(NamedTuple):
     skips_version_checks: str = ""  # the variable with which it starts on any versions
 
     # How it takes its arguments.
+    respell: Callable[[Reading], None] = lambda reading: None  # gives its table's names to keys written otherwise
+    deepspeed_presets: Mapping[str, Config] = MappingProxyType({})  # the configs that it has, by name
     datasets: Callable[[Reading, str], Datasets] = datasets_in_keys
     takes_training_arguments: bool = True  # false where it translates keys of its own into them
     argument_classes: Mapping[str, tuple[str, str]] = MappingProxyType({})  # each task's subclass of them
@@ -75,6 +77,7 @@ class Trainer(NamedTuple):
     own_arguments: tuple[str, ...] = ()  # that it still takes where transformers has removed them
     adjust_arguments: Callable[[Config, TrainingArguments], TrainingArguments] = lambda config, arguments: arguments
     overrule: Callable[[Situation], Layer] = lambda situation: {}  # the settings that it has, whatever was asked
+    completion: str = ""  # the module whose `completed(start)` gives the job with what it works out as it starts
     default_logging_steps: int | None = 500  # None where it depends on the release
     default_epochs: int = 3
     chooses_bf16: bool = False  # where the job doesn't say
@@ -93,9 +96,11 @@ class Trainer(NamedTuple):
     no_chat_template: NoChatTemplate | None = None
     needs_known_layout: bool = False  # it finds the text by the names of the columns
     cuts_rows: bool = False
+    judges_columns: bool = False  # its own rules do, since its tasks take other columns than the usual ones
 
     # How it trains.
     saves_at_the_end: bool = False
+    takes_change: Callable[[Job, Config], bool] = lambda job, change: True  # whether memory advice may name it
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
     takes_liger: bool = True
     gaps: Callable[[Job, Machine, Model | None], Iterable[Gap]] = lambda job, machine, model: ()  # in any job of its

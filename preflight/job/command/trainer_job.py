@@ -73,7 +73,7 @@ def read_trainer_job(launch: Launch) -> Request:
         unread=tuple(dict.fromkeys((*request.invocation.unread, *given))),
         optional=tuple(map(plain_key, launch.optional)),
         is_open=lacks_config or is_open(arguments),
-        variables={name: value for name, value in variables.items() if UNKNOWN_TEXT not in value},
+        variables={name: "" if UNKNOWN_TEXT in value else value for name, value in variables.items()},
     )
     return request._replace(invocation=invocation)
 
