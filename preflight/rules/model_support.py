@@ -60,6 +60,8 @@ def model_type_is_known(facts: Facts) -> Iterator[Finding | Skip]:
     model, known = facts.model, names(facts.machine, "transformers", "model_types")
     if model is None or model.model_type is None or model.custom_code:
         return
+    if model.model_type in facts.job.trainer_spec.own_model_types:
+        return
     if known is None:
         yield MODEL_TYPE_UNKNOWN.skip(f"the model types of {_transformers(facts)} are unknown")
     elif model.model_type not in known:

@@ -87,6 +87,7 @@ class Trainer(NamedTuple):
     copy_to_load: Callable[[str, Request, Machine], str | None] = lambda name, request, machine: None
     loads_straight_to_gpu: bool = False
     asks_to_trust_code: bool = True  # transformers asks at the terminal only where trust_remote_code is left out
+    own_model_types: tuple[str, ...] = ()  # that it loads even where transformers lacks them
     does_without_flash_attn: bool = False
     prepares_adapters: bool = False  # it calls peft itself, and casts the adapters as TRL does
 

@@ -56,6 +56,14 @@ def test_a_fault_of_the_trainer_class_is_not_verls(check):
     assert "fp8-checkpoint-not-trainable" not in ids(command(SFT, "model.path=deepseek-ai/DeepSeek-V3"))
 
 
+@pytest.mark.parametrize(
+    ("start", "is_unknown"), [(f"{SFT} model.path=", False), ("python a.py --model_name_or_path ", True)]
+)
+def test_it_loads_a_model_type_that_transformers_lacks(check, start, is_unknown):
+    report = check(command(f"{start}deepseek-ai/DeepSeek-V4-Flash"))
+    assert any(finding.id == "model-type-unknown" for finding in report.findings) == is_unknown
+
+
 def test_its_default_of_eight_gpus_counts_unless_ray_may_have_more(check):
     assert [reason.id for reason in check(command(PPO), cards=2).reasons] == ["too-few-gpus"]
     assert check(command("ray job submit --", PPO), cards=2).verdict == "unknown"

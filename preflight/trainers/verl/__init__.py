@@ -28,6 +28,7 @@ SPEC = Trainer(
     takes_training_arguments=False,
     rules=("preflight.trainers.verl.batch_rules", "preflight.trainers.verl.parallel_rules"),
     asks_to_trust_code=False,
+    own_model_types=("deepseek_v4",),  # it takes the config from vLLM
     sets_pad_token=True,
     is_modelled=False,
     has_memory_figure=False,
