@@ -24,6 +24,7 @@ class Gap(NamedTuple):
     phase: Phase = "training"  # the first phase that it puts in doubt
     leaves_out: str = ""  # what the memory figure lacks because of it
     saves_from: SavesFrom = "loading"  # the first phase in which the job may need less than that figure
+    keys: tuple[str, ...] = ()  # the keys and flags that it is about, for a gap in reading them
 
     @property
     def skip(self) -> Skip:

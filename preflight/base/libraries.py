@@ -12,6 +12,7 @@ Role = Literal[
     "same-on-all-nodes",  # every rank of a job runs it, so their versions must agree
     "often-a-checkout",  # people run it from a clone, which has no metadata
     "parsed",  # facts are read from its installed source
+    "has-parser",  # a trainer's keys and flags are read from its installed source
     "gpu-only",  # it can't be imported without a GPU
 ]
 
@@ -26,11 +27,11 @@ _OPTIONAL: tuple[Role, ...] = ("optional", "shown", "trains", "same-on-all-nodes
 
 LIBRARIES = (
     Library("torch", _CORE),
-    Library("transformers", (*_CORE, "often-a-checkout", "parsed")),
+    Library("transformers", (*_CORE, "often-a-checkout", "parsed", "has-parser")),
     Library("peft", (*_CORE, "often-a-checkout", "parsed")),
-    Library("accelerate", (*_CORE, "often-a-checkout")),
+    Library("accelerate", (*_CORE, "often-a-checkout", "has-parser")),
     Library("bitsandbytes", (*_CORE, "often-a-checkout")),
-    Library("trl", (*_OPTIONAL, "often-a-checkout", "parsed")),
+    Library("trl", (*_OPTIONAL, "often-a-checkout", "parsed", "has-parser")),
     Library("datasets", (*_OPTIONAL, "often-a-checkout")),
     Library("deepspeed", (*_OPTIONAL, "gpu-only")),
     Library("flash-attn", (*_OPTIONAL, "gpu-only")),
@@ -43,8 +44,9 @@ LIBRARIES = (
     Library("torchvision", ("trains",)),
     Library("torchaudio", ("trains",)),
     Library("xformers", ("trains",)),
-    Library("llamafactory", ("trains", "same-on-all-nodes")),
-    Library("axolotl", ("trains", "same-on-all-nodes")),
+    Library("llamafactory", ("trains", "same-on-all-nodes", "has-parser")),
+    Library("axolotl", ("trains", "same-on-all-nodes", "has-parser")),
+    Library("ms-swift", ("has-parser",)),
 )
 
 
@@ -54,7 +56,7 @@ def libraries_with(*roles: Role) -> tuple[str, ...]:
 
 
 def module_of(library: str) -> str:
-    return library.replace("-", "_")
+    return "swift" if library == "ms-swift" else library.replace("-", "_")
 
 
 CORE_LIBRARIES = libraries_with("core")

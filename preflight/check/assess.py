@@ -22,6 +22,7 @@ from preflight.memory.estimate import cards_that_fit, estimate_memory
 from preflight.model.record import Model
 from preflight.rules.facts import Facts
 from preflight.rules.judge import Judgement, judge
+from preflight.rules.trainer import gaps_beside_refusals
 
 if TYPE_CHECKING:
     from preflight.data.record import Data
@@ -46,7 +47,8 @@ class Inputs(NamedTuple):
         """Return the model and the job as this machine's libraries make them."""
         loaded = self.model and as_it_loads(self.model, self.machine, self.request)
         job = with_data_length(resolve_job(self.request, self.machine, loaded), self.request, self.data)
-        gaps = (*job.gaps, *media_gaps(job, loaded, self.data, has_command=self.options.command is not None))
+        gaps = gaps_beside_refusals(Setup(self.machine, loaded, job), self.options.ignore)
+        gaps = (*gaps, *media_gaps(job, loaded, self.data, has_command=self.options.command is not None))
         return Setup(self.machine, loaded, job.with_gaps(*(gap for gap in gaps if gap.id not in self.options.ignore)))
 
 

@@ -25,6 +25,7 @@ from preflight.matrix.good_sets import plan_set
 from preflight.matrix.load import load_matrix
 from preflight.model.as_json import model_from_json
 from preflight.model.record import Model, Quantization
+from preflight.trainers import trainer_named
 
 if TYPE_CHECKING:
     from preflight.data.record import Data
@@ -90,6 +91,10 @@ def gather(
         machine = with_disks(machine, request, environment)
     if model is not None:
         machine = with_model_code(machine, model.model_type, model.imports | model.revision_imports)
+    if request.invocation.keys and machine.folders and "trainer" in request.layer:
+        from preflight.trainers.parsing.installed import with_installed_parser
+
+        machine = with_installed_parser(machine, trainer_named(request.layer["trainer"].value))
     if saved and machine.gpu_assumed and machine.gpus and "gpus" in given.layer:  # the same plan, with more cards
         machine = machine._replace(gpus=machine.gpus[:1] * given.layer["gpus"].value)
     gathered = Gathered(request, machine, model, planned_in(saved, where.file_name), where)

@@ -19,6 +19,7 @@ from preflight.job.invocation import Invocation
 from preflight.job.layer import ABSENT_DEEPSPEED, Decision, Request
 from preflight.job.record import Origin
 from preflight.job.settings import LORA_SETTINGS
+from preflight.job.values import BareExponent
 from preflight.trainers import PLAIN_TRAINER, all_trainers, trainer_named
 
 Config = Mapping[str, Any]
@@ -48,25 +49,30 @@ def read_configs(paths: Iterable[str]) -> Request:
 
 
 def read_config(
-    path: str, trainer: str | None = None, overrides: Config = _NONE, *, taken: Iterable[str] = ()
+    path: str,
+    trainer: str | None = None,
+    overrides: Config = _NONE,
+    *,
+    taken: Iterable[str] = (),
+    is_parsed: bool = False,
 ) -> Request:
     """Return what one file says, with the DeepSpeed config that it names.
 
     `trainer` is the program that will read it, if known, and `overrides` are the keys that its command replaces.
-    `taken` are the keys that a script is seen to take for itself.
+    `taken` are the keys that a script is seen to take for itself. `is_parsed` is as in `Reading`.
     """
-    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken)
+    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken, is_parsed)
     return its_deepspeed.overridden_by(own)
 
 
 def read_arguments(
-    arguments: Config, source: Origin, trainer: str | None = None, *, taken: Iterable[str] = ()
+    arguments: Config, source: Origin, trainer: str | None = None, *, taken: Iterable[str] = (), is_parsed: bool = False
 ) -> Request:
     """Return what a command's or a script's arguments say, by the keys that a config would give them.
 
     Each origin is `source` with the key appended to its own, so `FROM_COMMAND` gives `--lora_r`.
     """
-    reading = Reading(arguments, source)
+    reading = Reading(arguments, source, is_parsed=is_parsed)
     return _named_deepspeed(reading, "deepspeed", "").overridden_by(_read_job(reading, "", trainer, taken))
 
 
@@ -97,11 +103,16 @@ def _read_settings(path: str) -> dict[str, Any]:
 
 
 def _read(
-    config: Config, path: str, trainer: str | None = None, overrides: Config = _NONE, taken: Iterable[str] = ()
+    config: Config,
+    path: str,
+    trainer: str | None = None,
+    overrides: Config = _NONE,
+    taken: Iterable[str] = (),
+    is_parsed: bool = False,
 ) -> tuple[Request, Request]:
     """Return what the file says, and what the DeepSpeed config that it names says."""
     file_name, folder = os.path.basename(path), os.path.dirname(path) or os.curdir
-    reading = Reading(config, Origin("file", file_name), overrides)
+    reading = Reading(config, Origin("file", file_name), overrides, is_parsed=is_parsed)
     if accelerate.is_accelerate(config):
         return read_launcher_config(reading, folder)
     if adapter.is_adapter(config):
@@ -142,12 +153,14 @@ def _read_job(reading: Reading, folder: str, trainer: str | None, taken: Iterabl
 
 def _invocation(reading: Reading, table: Sequence[Key]) -> Invocation:
     hidden = {*unknown_keys(table, reading.config), *filter(is_secret_name, reading.keys)}
+    values = {key: value for key, value in reading.config.items() if key not in hidden}
     return Invocation(
         file=reading.source.where if reading.source.kind == "file" else "",
-        values={key: value for key, value in reading.config.items() if key not in hidden},
+        values=values,
         typed=tuple(plain_word(key) for key in reading.config if reading.origin(key).kind == "command"),
         unread=tuple(plain_word(key) for key in reading.config if key in hidden),
         refusals=tuple(reading.refusals),
+        bare_exponents=tuple(key for key, value in values.items() if isinstance(value, BareExponent)),
     )
 
 

@@ -25,6 +25,21 @@ class Refusal(NamedTuple):
     fix: str = ""  # in the trainer's own keys; empty where `wants` is the fix
     wants: tuple[str, ...] = ()  # requirements that would fix it
     fails_if: str = ""  # the guess that it rests on, which makes it a warning
+    key: str = ""  # the one key that it is about, so that nothing else reports that key too
+
+
+CONFIG_WORD, STRAY_WORD = "CONFIG", "WORD"  # the spellings of a command's words that belong to no key
+
+
+class Option(NamedTuple):
+    """How a command writes one key."""
+
+    spelling: str  # such as `--lora-rank`, or `lora_rank=`
+    value_count: int = 0
+
+    @property
+    def key(self) -> str:
+        return "" if self.spelling in (CONFIG_WORD, STRAY_WORD) else self.spelling.strip("-=").replace("-", "_")
 
 
 class NamedFile(NamedTuple):
@@ -46,6 +61,9 @@ class Invocation(NamedTuple):
     is_open: bool = False  # there may be more keys, and they may replace these
     variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
+    options: tuple[Option, ...] = ()  # the command's, in order
+    is_module: bool = False  # Python or a launcher runs its module, in place of its own program
+    bare_exponents: tuple[str, ...] = ()  # the config's keys with a number such as `1e-4`, which PyYAML takes for text
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -71,6 +71,10 @@ class Probability(NamedTuple):
         return number
 
 
+class BareExponent(float):
+    """A number that YAML writes as in `1e-4`. Without a dot and a sign in the exponent, PyYAML takes it for text."""
+
+
 class Switch(NamedTuple):
     metavar: str = ""
 

@@ -20,7 +20,7 @@ _TORCH_BINDINGS = ("libtorch_python.so", "torch_python.dll")
 
 def read_library(package: str, version: str, folder: str) -> InstalledCode:
     like = facts.equivalent_version(package, version) or facts.versions(package)[-1]
-    found = _cached_reading(f"code-{package}", folder, like, lambda read: _differences(package, like, read))
+    found = cached_reading(f"code-{package}", folder, like, lambda read: _differences(package, like, read))
     added, removed = ({topic: tuple(names) for topic, names in found[side].items()} for side in ("added", "removed"))
     return InstalledCode(version, like, added, removed, tuple(found["unread"]), folder=folder)
 
@@ -30,7 +30,7 @@ def with_model_answers(code: InstalledCode, model_type: str | None, imports: Col
     if code.folder is None:
         return code
     question = [model_type, sorted(imports)]
-    answers = _cached_reading("code-model", code.folder, question, lambda read: _answers(model_type, imports, read))
+    answers = cached_reading("code-model", code.folder, question, lambda read: _answers(model_type, imports, read))
     present = tuple(pair for pair in answers if answers[pair])
     return code._replace(present=present, absent=tuple(pair for pair in answers if not answers[pair]))
 
@@ -94,7 +94,7 @@ def _answers(model_type: str | None, imports: Collection[str], read: Read) -> di
     return answers
 
 
-def _cached_reading(name: str, folder: str, question: object, reader: Callable[[Read], Any]) -> Any:
+def cached_reading(name: str, folder: str, question: object, reader: Callable[[Read], Any]) -> Any:
     """What `reader` gives, cached.
 
     It is kept with a stamp of each file that was read, so an edit in place is noticed too.

@@ -96,8 +96,11 @@ _CONVERTERS: Converters = {
     Machine.not_installed: each(_package),
     Machine.torch_build: _torch_build,
     Machine.package_copies: _by_package(each(required_line)),
-    Machine.code: _by_package(lambda node: from_json(InstalledCode, node, _CONVERTERS)),
+    **dict.fromkeys(
+        (Machine.code, Machine.parsers), _by_package(lambda node: from_json(InstalledCode, node, _CONVERTERS))
+    ),
     Machine.gpus: each(_gpu),
     InstalledCode.version: lambda node: _version(node) or "",
     InstalledCode.folder: None,  # a file from elsewhere must not point at this machine's folders
+    Machine.folders: None,
 }

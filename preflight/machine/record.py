@@ -88,6 +88,8 @@ class Machine(NamedTuple):
     package_copies: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # versions, the one imported first
     unmet_requirements: tuple[UnmetRequirement, ...] | None = None
     code: Mapping[str, InstalledCode] = MappingProxyType({})  # by package; ask through machine/code.py
+    parsers: Mapping[str, InstalledCode] = MappingProxyType({})  # by package: what was read of the job's parser
+    folders: Mapping[str, str] = MappingProxyType({})  # of the packages with a parser; they never leave the machine
 
     driver: str | None = None
     driver_cuda: str | None = None

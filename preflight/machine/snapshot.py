@@ -24,6 +24,7 @@ _SHAREABLE: Converters = {
     **dict.fromkeys((Machine.interpreter, CudaRuntime.path, CudaRuntime.real_path, Skip.reason), without_private_names),
     **dict.fromkeys((Gpu.compute_capability, TorchBuild.cuda), dotted),
     InstalledCode.folder: None,
+    Machine.folders: None,
 }
 
 

@@ -6,6 +6,7 @@ import os
 from typing import Iterator
 
 from preflight.base.findings import Skip
+from preflight.base.libraries import libraries_with, module_of
 from preflight.base.versions import release
 from preflight.libraries.installed import READ_FROM_SOURCE, read_library, read_torch
 from preflight.machine.cudart import bundled_runtimes
@@ -53,6 +54,10 @@ def probe_stack(python: str | None, running: bool) -> Iterator[Machine]:
     if torch_folder and torch_facts.get("cuda"):
         code["torch"] = read_torch(packages["torch"], torch_folder)
     yield Machine(code=code)
+
+    with_parser = (installed[name] for name in libraries_with("has-parser") if name in installed)
+    found = {one.name: package_folder(one._replace(name=module_of(one.name)), interpreter.path) for one in with_parser}
+    yield Machine(folders={name: folder for name, folder in found.items() if folder})
 
 
 def _torch_build(facts: dict[str, str]) -> Machine:

@@ -114,6 +114,10 @@ def keys_are_taken(facts: Facts) -> Iterator[Finding | Skip]:
     A check tells the two apart, while a log shows either as `argument-removed`. A key that no release ever had is
     assumed to be the script's own.
     """
+    yield from (result for _, result in _judged_keys(facts))
+
+
+def _judged_keys(facts: Facts) -> Iterator[tuple[str, Finding | Skip]]:
     machine, job = facts.machine, facts.job
     trainer = job.trainer_spec
     classes = [*TRAINING_ARGUMENTS, *filter(None, [trainer.argument_classes.get(job.objective)])]
@@ -123,11 +127,28 @@ def keys_are_taken(facts: Facts) -> Iterator[Finding | Skip]:
     taken.update((trainer.script_arguments and names(machine, *trainer.script_arguments)) or ())
 
     for package in dict.fromkeys(package for (package, _), known in fields.items() if known is None):
-        yield ARGUMENT_REMOVED.skip(f"the arguments of {library(facts, package)} are unknown")
+        yield "", ARGUMENT_REMOVED.skip(f"the arguments of {library(facts, package)} are unknown")
     for key in job.arguments.keys:
         owners = [owner for owner in classes if key not in taken and key in names_in_any(*owner)]
-        if owners and all(fields[owner] for owner in owners):
-            yield _foreign_key(facts, key, *owners[-1], taken)
+        if owners and all(fields[owner] for owner in owners) and not _is_tolerated(facts, key):
+            yield key, _foreign_key(facts, key, *owners[-1], taken)
+
+
+def _is_tolerated(facts: Facts, key: str) -> bool:
+    """Return whether the trainer's own parser takes the key, or passes over it."""
+    if not facts.job.invocation.keys:
+        return False
+    from preflight.trainers.parsing.rules import tolerated_keys
+    from preflight.trainers.start import Start
+
+    return key in tolerated_keys(Start(facts.job, facts.machine, facts.model))
+
+
+def reported_keys(facts: Facts) -> set[str]:
+    """Return the keys whose name or value a rule of this module reports."""
+    judged = (*_judged_keys(facts), *_unknown_values(facts)) if has_arguments(facts) else ()
+    has_bad_optimizer = _has_optimizer(facts) and any(isinstance(one, Finding) for one in optimizer_is_known(facts))
+    return {key for key, _ in judged} | ({"optim"} if has_bad_optimizer else set())
 
 
 def _foreign_key(facts: Facts, key: str, package: str, topic: str, taken: Collection[str]) -> Finding:
@@ -169,11 +190,15 @@ ARGUMENT_VALUE_UNKNOWN = Problem(
 )
 def values_are_known(facts: Facts) -> Iterator[Finding]:
     """This is an error. Where a later release has the name, the fix installs that release."""
+    yield from (finding for _, finding in _unknown_values(facts))
+
+
+def _unknown_values(facts: Facts) -> Iterator[tuple[str, Finding]]:
     for key, topic in _VALUE_TOPICS.items():
         known = names(facts.machine, "transformers", topic)
         for value in facts.job.arguments.choices.get(key, ()):
             if known and value not in known and not (key == "report_to" and value in ("all", "none")):
-                yield _unknown_value(facts, ARGUMENT_VALUE_UNKNOWN, key, topic, value, known)
+                yield key, _unknown_value(facts, ARGUMENT_VALUE_UNKNOWN, key, topic, value, known)
 
 
 OPTIMIZER_UNKNOWN = Problem(
@@ -187,7 +212,7 @@ OPTIMIZER_UNKNOWN = Problem(
 @rule(
     OPTIMIZER_UNKNOWN,
     title="transformers has the optimizer",
-    applies=lambda f: f.job.trains and f.job.trainer_spec.takes_training_arguments and _is_optimizer_given(f),
+    applies=lambda facts: _has_optimizer(facts),
     tags=("arguments",),
     stops="training",
 )
@@ -206,8 +231,10 @@ def optimizer_is_known(facts: Facts) -> Iterator[Finding | Skip]:
         yield finding._replace(fix=fix, wants=()) if successor in known else finding
 
 
-def _is_optimizer_given(facts: Facts) -> bool:
-    return "optim" in facts.job.origins and facts.job.origins["optim"].is_given
+def _has_optimizer(facts: Facts) -> bool:
+    job = facts.job
+    is_given = "optim" in job.origins and job.origins["optim"].is_given
+    return is_given and job.trains and job.trainer_spec.takes_training_arguments
 
 
 def _unknown_value(facts: Facts, problem: Problem, key: str, topic: str, value: str, known: Collection[str]) -> Finding:

@@ -147,7 +147,7 @@ ARGUMENT_IS_TEXT = Problem(
 @rule(
     ARGUMENT_IS_TEXT,
     title="The optimizer's numbers are numbers",
-    applies=has_arguments,
+    applies=lambda facts: has_arguments(facts) and not facts.job.invocation.program,  # a trainer's parser is known
     tags=("arguments",),
     stops="training",
 )

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Collection, Iterator
 
 from preflight.base.findings import Finding
+from preflight.base.gaps import Gap
+from preflight.job.formats.reading import unknown_key_gaps
 from preflight.job.invocation import Kind
+from preflight.job.record import COMMAND, Origin
+from preflight.matrix.setup import Setup
+from preflight.rules.arguments import reported_keys
 from preflight.rules.facts import Facts
 from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
@@ -55,6 +60,26 @@ _PROBLEMS: dict[Kind, Problem] = {
 }
 
 
+def gaps_beside_refusals(setup: Setup, ignore: Collection[str]) -> tuple[Gap, ...]:
+    """Return the job's gaps without the keys that have a finding, unless the user ignores that finding."""
+    machine, model, job = setup
+    if not job.invocation.keys or not any(gap.keys for gap in job.gaps):
+        return job.gaps
+    from preflight.trainers.start import Start, refusals_at
+
+    refusals = refusals_at(Start(job, machine, model))
+    refused = {refusal.key for refusal in refusals if _PROBLEMS[refusal.kind].id not in ignore}
+    gaps = []
+    for gap in job.gaps:
+        kept = [key for key in gap.keys if key.lstrip("-") not in refused]
+        if len(kept) == len(gap.keys):
+            gaps.append(gap)
+        else:
+            places = (COMMAND if key.startswith("--") else job.invocation.file for key in kept)
+            gaps += unknown_key_gaps(Origin("file", place, key) for place, key in zip(places, kept))
+    return tuple(gaps)
+
+
 @rule(
     *_PROBLEMS.values(),
     title="The trainer takes the job's settings",
@@ -71,6 +96,8 @@ def trainer_starts(facts: Facts) -> Iterator[Finding]:
 
     sources = (f"https://pypi.org/project/{facts.job.trainer_spec.package}/",)
     for refusal in dict.fromkeys(refusals_at(Start(facts.job, facts.machine, facts.model))):
+        if refusal.key and refusal.key in reported_keys(facts):
+            continue
         is_planned = refusal.kind == "package" and facts.machine.gpu_assumed
         yield _PROBLEMS[refusal.kind].finding(
             "warning" if refusal.fails_if or is_planned else "error",

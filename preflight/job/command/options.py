@@ -7,9 +7,12 @@ import re
 from typing import Any, Collection, Mapping, NamedTuple, Sequence
 
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
+from preflight.job.formats.reading import plain_word
+from preflight.job.invocation import CONFIG_WORD, STRAY_WORD, Option
 from preflight.job.script.parsers import UNKNOWN
 
 _OPTION = re.compile(r"--?[A-Za-z_][\w.-]*(?:=|$)")
+_OVERRIDE = re.compile(r"[A-Za-z_][\w.]*=")
 _NUMBER = re.compile(r"[-+]?(?:\d{1,18}\.?\d{0,18}|\.\d{1,18})(?:[eE][-+]?\d{1,2})?", re.ASCII)
 _WORDS = {"true": True, "false": False, "null": None}
 
@@ -55,7 +58,7 @@ def read_arguments(words: Sequence[str]) -> Arguments:
     positional: list[str] = []
     current = positional
     for word in words:
-        is_override = re.match(r"[A-Za-z_][\w.]*=", word) and (current is positional or current)
+        is_override = _OVERRIDE.match(word) and (current is positional or current)
         if _OPTION.match(word) or is_override:
             name, equals, value = word.partition("=")
             texts[_name(name)] = [value] if equals else []
@@ -63,6 +66,25 @@ def read_arguments(words: Sequence[str]) -> Arguments:
         else:
             current.append(word)
     return Arguments({name: tuple(values) for name, values in texts.items()}, tuple(positional))
+
+
+def options_as_written(words: Sequence[str], config: str | None) -> tuple[Option, ...]:
+    """Return how the words spell their options, up to a `--`. They are split as `read_arguments` splits them."""
+    options: list[Option] = []
+    takes_values = False
+    for word in words:
+        if word == "--":
+            return tuple(options[:-1] if takes_values else options)  # the last one's values are unclear
+        is_override = _OVERRIDE.match(word) and (not takes_values or options[-1].value_count)
+        if _OPTION.match(word) or is_override:
+            name, equals, _ = word.partition("=")
+            options.append(Option(plain_word(name) + "=" * bool(is_override), len(equals)))
+            takes_values = not equals
+        elif takes_values:
+            options[-1] = options[-1]._replace(value_count=options[-1].value_count + 1)
+        else:
+            options.append(Option(CONFIG_WORD if word == config else STRAY_WORD))
+    return tuple(options)
 
 
 def _name(option: str) -> str:

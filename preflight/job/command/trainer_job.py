@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 
 from preflight.base.errors import InputError
-from preflight.job.command.launch import Launch
+from preflight.job.command.launch import PYTHON, Launch, program_name
 from preflight.job.command.names import CONFIG_SUFFIXES
-from preflight.job.command.options import Arguments, read_arguments
+from preflight.job.command.options import Arguments, options_as_written, read_arguments
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.configs import read_arguments as read_flags_as_keys
 from preflight.job.configs import read_config
@@ -28,7 +28,10 @@ def read_trainer_job(launch: Launch) -> Request:
     if typed is None and not overrides:
         raise InputError(f"{launch.command} needs a config file or arguments")
     path = typed and launch.path(typed.replace(UNKNOWN_TEXT, "."))
-    request = read_config(path, trainer, overrides) if path else read_flags_as_keys(overrides, FROM_COMMAND, trainer)
+    if path:
+        request = read_config(path, trainer, overrides, is_parsed=True)
+    else:
+        request = read_flags_as_keys(overrides, FROM_COMMAND, trainer, is_parsed=True)
     if any(row.setting == "model" and arguments.values.get(row.name) is UNKNOWN for row in spec.keys):
         request.layer.pop("model", None)  # the command replaces the config's
 
@@ -49,6 +52,8 @@ def read_trainer_job(launch: Launch) -> Request:
         typed=tuple(dict.fromkeys((*request.invocation.typed, *unknown))),
         unread=tuple(dict.fromkeys((*request.invocation.unread, *unknown))),
         is_open=is_open(arguments),
+        options=options_as_written(launch.words, typed),
+        is_module=bool(launch.launcher or PYTHON.fullmatch(program_name(launch.program))),
         variables={name: value for name, value in variables.items() if UNKNOWN_TEXT not in value},
     )
     return request._replace(invocation=invocation)

@@ -27,11 +27,20 @@ class Reading:
     """A config, with the keys that a command replaces in it.
 
     A key with dots names a value in a section, such as `fsdp_config.offload_params`.
+
+    A config `is_parsed` if the trainer's own command gets it. A bad value is then that parser's to refuse, and is no
+    InputError.
     """
 
     def __init__(
-        self, config: Mapping[str, Any], source: Origin, overrides: Mapping[str, Any] = MappingProxyType({})
+        self,
+        config: Mapping[str, Any],
+        source: Origin,
+        overrides: Mapping[str, Any] = MappingProxyType({}),
+        *,
+        is_parsed: bool = False,
     ) -> None:
+        self.is_parsed = is_parsed
         self.config = {**config, **overrides}
         self.source = source
         self.overrides = dict(overrides)
@@ -69,7 +78,8 @@ class Reading:
         try:
             return None if self.get(key) is None else Switch().parse(self.get(key))
         except Expected as expected:
-            raise bad_value(self.get(key), str(expected), self.origin(key)) from None
+            self._refuse(key, bad_value(self.get(key), str(expected), self.origin(key)))
+            return None
 
     def switch_off(self, key: str, negated_key: str) -> None:
         """Replace a key that negates a switch with that switch."""
@@ -103,13 +113,31 @@ class Reading:
 
     def require(self, name: str, key: str) -> None:
         """Read a key whose bad value the trainer itself refuses."""
+        try:
+            self._read(name, key)
+        except InputError as error:
+            if self.is_parsed and number_in(self.get(key)) < 1:
+                self.refusals.append(Refusal("value", f"{error}.", f"Set {key} to 1 or more.", key=key))
+            else:
+                self._refuse(key, error)
+
+    def _read(self, name: str, key: str) -> None:
         if self.get(key) is not None:
             self.layer.update(read_setting(SETTING_BY_KEY[name], self.get(key), self.origin(key)))
+
+    def _refuse(self, key: str, error: InputError) -> None:
+        if not self.is_parsed:
+            raise error from None
+        self._note_bad_value(key, str(error))
+
+    def _note_bad_value(self, key: str, reason: str, next_step: str = "Check that value.") -> None:
+        gap = unread("config-value", reason, next_step)
+        self.gaps.append(gap._replace(leaves_out=self.place(key), keys=(self.origin(key).key,)))
 
     def take(self, name: str, key: str) -> None:
         """Read a key. A value that preflight can't use may mean something to the trainer, so it is no error."""
         try:
-            self.require(name, key)
+            self._read(name, key)
         except InputError as error:
             if name == "lora_targets":  # peft takes a regular expression too
                 self.decide(name, (ALL_LINEAR,), key)
@@ -122,9 +150,7 @@ class Reading:
             elif name in _MINOR_SETTINGS:
                 self.skipped.append(Skip("config-value", f"left out of the check: {error}"))
             else:
-                self.gaps.append(
-                    unread("config-value", str(error), "Check that value.")._replace(leaves_out=self.place(key))
-                )
+                self._note_bad_value(key, str(error))
 
     def leave_out(self, key: str, feature: str, *, only_saves: bool = False, saves_from: SavesFrom = "loading") -> None:
         self.gaps.append(not_modelled(feature, self.place(key), only_saves=only_saves, saves_from=saves_from))
@@ -135,7 +161,7 @@ class Reading:
 
     def unknown_value(self, key: str) -> None:
         reason = f"preflight doesn't know the value {plain_word(self.get(key))!r} of {self.place(key)}"
-        self.gaps.append(unread("config-value", reason, "Check its spelling.")._replace(leaves_out=self.place(key)))
+        self._note_bad_value(key, reason, "Check its spelling.")
 
     def note_unknown(self, keys: Iterable[str]) -> None:
         self.gaps += unknown_key_gaps(map(self.origin, keys))
@@ -170,5 +196,6 @@ def unknown_key_gaps(origins: Iterable[Origin]) -> list[Gap]:
         more = f" and {len(keys) - _MOST_NAMED:,} more keys" if len(keys) > _MOST_NAMED else ""
         named = f"{', '.join(keys[:_MOST_NAMED])}{more} in {where}"
         next_step = f"Check the spelling. If it changes neither the model nor its memory, add `--ignore {UNKNOWN_KEY}`."
-        gaps.append(unread(UNKNOWN_KEY, f"preflight doesn't know {named}", next_step)._replace(leaves_out=named))
+        gap = unread(UNKNOWN_KEY, f"preflight doesn't know {named}", next_step)
+        gaps.append(gap._replace(leaves_out=named, keys=tuple(keys)))
     return gaps

@@ -9,6 +9,7 @@ import yaml
 
 from preflight.base.errors import InputError
 from preflight.base.files import DEPTH_LIMIT, as_text
+from preflight.job.values import BareExponent
 
 SIZE_LIMIT_KIB = 256
 VALUE_LIMIT = 20_000  # with every alias written out
@@ -36,6 +37,13 @@ class _Loader(yaml.SafeLoader):
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
 
 
+def _construct_float(loader: _Loader, node: yaml.ScalarNode) -> float:
+    number = loader.construct_yaml_float(node)
+    is_bare = "e" in node.value.lower() and not re.search(r"\..*[eE][-+]", node.value)
+    return BareExponent(number) if is_bare else number
+
+
+_Loader.add_constructor(_TAG + "float", _construct_float)
 _Loader.yaml_implicit_resolvers = {
     None: [(_TAG + name, re.compile(rf"(?:{pattern})\Z")) for name, pattern in _SCALARS.items()]
 }

@@ -276,6 +276,7 @@ SPEC = Trainer(
     "axolotl",
     KEYS,
     is_its_config=_is_its_config,
+    rules=("preflight.trainers.axolotl.parser",),
     commands={"axolotl train": None},
     other_spellings={"axolotl.cli.train": "axolotl train"},
     override_form="--some-key value",

@@ -10,6 +10,7 @@ SPEC = Trainer(
     "ms-swift",
     "ms-swift",
     (*training_arguments.KEYS, plain("model", "model")),
+    rules=("preflight.trainers.swift.parser",),
     commands={"swift sft": "sft", "swift pt": "sft", "swift rlhf": None},
     launcher="torchrun",
     is_modelled=False,

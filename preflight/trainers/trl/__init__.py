@@ -170,6 +170,7 @@ SPEC = Trainer(
     "trl",
     KEYS,
     is_its_config=_is_its_config,
+    rules=("preflight.trainers.trl.parser",),
     commands={"trl sft": "sft", "trl dpo": "dpo"},
     other_spellings={"trl.scripts.sft": "trl sft", "trl.scripts.dpo": "trl dpo"},
     classes=_CLASSES,

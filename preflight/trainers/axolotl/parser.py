@@ -1,0 +1,94 @@
+"""axolotl's parser: a pydantic schema, which passes over the keys that it lacks, and click for the command."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from preflight.libraries.parsers.record import BEHAVIOURS, NAMES
+from preflight.trainers.parsing.launchers import TORCHRUN_FLAGS, accelerate_flags
+from preflight.trainers.parsing.rules import parser_refusals
+from preflight.trainers.parsing.schema import Schema
+from preflight.trainers.parsing.spec import Dialect, Parser, Registry
+from preflight.trainers.start import Start
+
+if TYPE_CHECKING:
+    from preflight.libraries.parsers.source import Source
+    from preflight.libraries.readers import Topics
+
+_SCHEMAS = ("utils/schemas/config.py", "utils/config/models/input/v0_4_1/__init__.py")
+_COMMAND_CLASSES = {"train": "TrainerCliArgs", "preprocess": "PreprocessCliArgs"}
+_OWN_FLAGS = ("launcher", "cloud", "sweep", "accelerate", "help")
+
+
+def _read(source: Source) -> Topics:
+    from preflight.libraries.parsers.classes import ClassReader
+
+    reader, schema = ClassReader(source), source.define("AxolotlInputConfig", *_SCHEMAS)
+    if schema is None:
+        return {}
+    for command, name in _COMMAND_CLASSES.items():
+        reader.add_command(f"axolotl {command}", [schema])
+        reader.add(source.define(name, "cli/args.py", "common/cli.py"))
+    reader.add(source.define("CustomSupportedOptimizers", "utils/schemas/enums.py"))
+
+    of_plugins = ClassReader(source)
+    for folder in sorted(source.read("integrations").split()):
+        for path in source.python_files(f"integrations/{folder}"):
+            named = r"""def get_input_args\(.*?return ['"]axolotl\.([\w.]+)\.(\w+)['"]"""
+            for module, name in re.findall(named, source.read(path), re.DOTALL):
+                of_plugins.add(source.define(name, source.module_path(module)))
+    words = (word for topic, words in of_plugins.topics.items() if topic.startswith("fields:") for word in words)
+    hands_on = "ignore_unknown_options" in source.read("cli/main.py")
+    return {
+        **reader.topics,
+        NAMES + "plugin_keys": {word.partition(":")[0] for word in words} - {"*"},
+        BEHAVIOURS: {"hands-on"} if hands_on else set(),
+    }
+
+
+def _dialect(start: Start, schema: Schema) -> Dialect:
+    invocation, plugins = start.invocation, start.get("plugins", [])
+    is_own = [str(plugin).startswith("axolotl.") for plugin in (plugins if isinstance(plugins, list) else [plugins])]
+    dialect = Dialect(
+        "fire",
+        "pydantic",
+        ignores_flags=True,
+        ignores_keys=True,
+        other_keys=schema.names("plugin_keys") or (),
+        reads_exponents=False,
+        has_plugins=not all(is_own),
+        item_classes=None if start.has("rl") else {"datasets": "SFTDataset"},
+    )
+    if invocation.is_module or not invocation.program:
+        return dialect._replace(other_flags=dialect.other_keys)
+
+    command_class = _COMMAND_CLASSES[invocation.program.rpartition(" ")[2]]
+    flags = {*_OWN_FLAGS, *(name for stack in schema.stacks for name in stack.section(command_class) or ())}
+    flags.update([f"no_{flag}" for flag in flags])
+    hands_on = command_class == "TrainerCliArgs" and schema.may_do("hands-on")
+    launcher = "python" if start.is_on("use_ray") else start.word("launcher", "accelerate")
+    if hands_on:
+        flags.update(TORCHRUN_FLAGS if launcher == "torchrun" else accelerate_flags(start))
+    return dialect._replace(words="click", ignores_flags=hands_on and launcher == "python", other_flags=flags)
+
+
+def _trains(start: Start) -> bool:
+    return start.invocation.program != "axolotl preprocess" and not start.has("plugins")
+
+
+PARSER = Parser(
+    _read,
+    _dialect,
+    # Newer schemas take any text for these, and leave it to transformers.
+    registries=(
+        Registry("optimizer", ("transformers.OptimizerNames", "CustomSupportedOptimizers"), _trains),
+        Registry(
+            "lr_scheduler",
+            ("transformers.SchedulerType",),
+            _trains,
+            lambda name: [] if name in ("one_cycle", "rex") else [name],
+        ),
+    ),
+)
+RULES = (parser_refusals,)
