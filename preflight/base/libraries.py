@@ -13,6 +13,7 @@ Role = Literal[
     "often-a-checkout",  # people run it from a clone, which has no metadata
     "parsed",  # facts are read from its installed source
     "has-parser",  # a trainer's keys and flags are read from its installed source
+    "framework",  # a trainer that is built on the others, and limits their versions
     "gpu-only",  # it can't be imported without a GPU
 ]
 
@@ -24,6 +25,7 @@ class Library(NamedTuple):
 
 _CORE: tuple[Role, ...] = ("core", "shown", "trains", "same-on-all-nodes")
 _OPTIONAL: tuple[Role, ...] = ("optional", "shown", "trains", "same-on-all-nodes")
+_FRAMEWORK: tuple[Role, ...] = ("framework", "trains", "same-on-all-nodes")
 
 LIBRARIES = (
     Library("torch", _CORE),
@@ -44,8 +46,8 @@ LIBRARIES = (
     Library("torchvision", ("trains",)),
     Library("torchaudio", ("trains",)),
     Library("xformers", ("trains",)),
-    Library("llamafactory", ("trains", "same-on-all-nodes", "has-parser")),
-    Library("axolotl", ("trains", "same-on-all-nodes", "has-parser")),
+    Library("llamafactory", (*_FRAMEWORK, "parsed", "has-parser")),
+    Library("axolotl", (*_FRAMEWORK, "has-parser")),
     Library("ms-swift", ("has-parser",)),
 )
 

@@ -1,14 +1,12 @@
-"""Refresh preflight/libraries/parsers/releases/ alone: python -m tools.extract_facts.parsers"""
+"""The facts on the trainers' parsers, in preflight/libraries/parsers/releases/."""
 
 from __future__ import annotations
 
-import argparse
 import posixpath
 import tarfile
-import tempfile
 import zipfile
 from pathlib import Path
-from typing import Callable, Mapping
+from typing import Callable, Collection, Mapping
 
 from preflight.base.files import write_atomically
 from preflight.base.libraries import module_of
@@ -62,8 +60,10 @@ def archive_reader(path: Path, module: str) -> Read:
     return read
 
 
-def write_parser_facts(index: Index) -> None:
+def write_parser_facts(index: Index, packages: Collection[str]) -> None:
     for package, reader in readers().items():
+        if package not in packages:
+            continue
         module = module_of(package)
         by_version = {
             file.version: reader(Source(module, archive_reader(index.wheel(file), module)))
@@ -71,15 +71,3 @@ def write_parser_facts(index: Index) -> None:
         }
         write_atomically(facts_file(package), facts_text({package: by_version}))
         print(f"{package}'s parser: {len(by_version)} releases", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "preflight-facts"), metavar="FOLDER")
-    folder = parser.parse_args().work
-    folder.mkdir(parents=True, exist_ok=True)
-    write_parser_facts(Index(folder))
-
-
-if __name__ == "__main__":
-    main()

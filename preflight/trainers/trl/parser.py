@@ -24,6 +24,7 @@ _CLASSES = r"(?:dataclass_types = |(?:TrlParser|HfArgumentParser)\()\(([^()]*)\)
 def _read(source: Source) -> Topics:
     from preflight.libraries.parsers.classes import ClassReader
     from preflight.libraries.parsers.record import COMMANDS
+    from preflight.libraries.scan import code_of, dataclass_fields
 
     reader, behaviours, topics = ClassReader(source), set(), {}
     old = re.findall(r"\w+", "".join(re.findall(r"SUPPORTED_COMMANDS = (.*)", source.read("commands/cli.py"))))
@@ -38,6 +39,11 @@ def _read(source: Source) -> Topics:
         behaviours.add("none")
     if "torch.distributed.run" in source.read("cli/commands/training.py"):
         behaviours.add("torchrun")
+    if "return_remaining_strings=True" in source.read("cli.py") + source.read("cli/main.py"):
+        # One parser lays the config over all commands, so the keys of any of them are not left over.
+        behaviours.add("shares-keys")
+        served = (code_of(source.read(f"scripts/{name}.py")) for name in ("vllm_serve", "chat"))
+        topics[NAMES + "served"] = {key for text in served for key in dataclass_fields(text, r"\w+Arguments")}
     if source.read("scripts/_hf_argparser.py"):
         behaviours.add("dashes")
     return {**reader.topics, **topics, BEHAVIOURS: behaviours} if COMMANDS in reader.topics else {}
@@ -72,6 +78,10 @@ def _dialect(start: Start, schema: Schema) -> Dialect:
             *(TORCHRUN_FLAGS if schema.may_do("torchrun") else ()),
         }
         dialect = dialect._replace(other_flags={*launcher, "config"}, other_keys={*launcher, "env"})
+    if schema.may_do("shares-keys"):
+        shared = {key for stack in schema.stacks for command in stack.commands for key in stack.fields(command)}
+        served = {key for stack in schema.stacks for key in stack.names("served") or ()}
+        dialect = dialect._replace(other_keys={*dialect.other_keys, *shared, *served})
     dialect = dialect._replace(config_form="--config CONFIG")
     if schema.does(f"{name}:hands-on") and not invocation.is_module:
         return dialect
