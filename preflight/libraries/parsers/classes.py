@@ -24,7 +24,9 @@ _MOST_ALIASES = 8  # of one type, which may refer to itself
 class ClassReader:
     """It collects the topics of the classes that it is given, and of all that their fields refer to."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, converted: Iterable[str] = ()) -> None:
+        """`converted` are the fields whose values some code replaces before they are checked."""
+        self._converted = " ".join(converted)
         self.source = source
         self.topics: Topics = {}
         self._names: dict[tuple[str, str], str] = {}  # in the facts, by file and class
@@ -90,6 +92,7 @@ class ClassReader:
     def _fields(self, definition: Definition) -> Iterable[Field]:
         body = definition.statement.body
         converters = " ".join(one.decorators for one in body if re.search("before|wrap|plain", one.decorators))
+        converters += f" {self._converted}"
         asserted = dict(_assertions(body))
         fields = {}
         for statement in in_scope(body):
@@ -186,5 +189,5 @@ def _assertions(body: list[Statement]) -> Iterator[tuple[str, str]]:
         for statement in method.body:
             asserted = re.match(r"assert self\.(\w+) in ", statement.text)
             test = getattr(statement.parse(), "test", None) if asserted else None
-            if asserted and isinstance(test, ast.Compare) and f"self.{asserted[1]} =" not in method.whole_text():
+            if asserted and isinstance(test, ast.Compare) and f"self.{asserted[1]} = " not in method.whole_text():
                 yield from ((asserted[1], ",".join(items)) for items in [items_of(test.comparators[0])] if items)

@@ -17,20 +17,27 @@ if TYPE_CHECKING:
     from preflight.libraries.readers import Topics
 
 _SCHEMAS = ("utils/schemas/config.py", "utils/config/models/input/v0_4_1/__init__.py")
+_ENUMS = "utils/schemas/enums.py"
+_BEHAVIOURS = {
+    "hands-on": ("cli/main.py", "ignore_unknown_options"),  # `axolotl train` gives its launcher the flags that it lacks
+    "sft-datasets": ("utils/config/__init__.py", "SFTDataset(**"),
+}
 _COMMAND_CLASSES = {"train": "TrainerCliArgs", "preprocess": "PreprocessCliArgs"}
 _OWN_FLAGS = ("launcher", "cloud", "sweep", "accelerate", "help")
 
 
 def _read(source: Source) -> Topics:
     from preflight.libraries.parsers.classes import ClassReader
+    from preflight.libraries.parsers.literals import registry
 
-    reader, schema = ClassReader(source), source.define("AxolotlInputConfig", *_SCHEMAS)
+    reader = ClassReader(source, converted=registry(source, "LEGACY_ATTN_FLAG_TO_IMPL", _ENUMS))
+    schema = source.define("AxolotlInputConfig", *_SCHEMAS)
     if schema is None:
         return {}
     for command, name in _COMMAND_CLASSES.items():
         reader.add_command(f"axolotl {command}", [schema])
         reader.add(source.define(name, "cli/args.py", "common/cli.py"))
-    reader.add(source.define("CustomSupportedOptimizers", "utils/schemas/enums.py"))
+    reader.add(source.define("CustomSupportedOptimizers", _ENUMS))
 
     of_plugins = ClassReader(source)
     for folder in sorted(source.read("integrations").split()):
@@ -39,11 +46,10 @@ def _read(source: Source) -> Topics:
             for module, name in re.findall(named, source.read(path), re.DOTALL):
                 of_plugins.add(source.define(name, source.module_path(module)))
     words = (word for topic, words in of_plugins.topics.items() if topic.startswith("fields:") for word in words)
-    hands_on = "ignore_unknown_options" in source.read("cli/main.py")
     return {
         **reader.topics,
         NAMES + "plugin_keys": {word.partition(":")[0] for word in words} - {"*"},
-        BEHAVIOURS: {"hands-on"} if hands_on else set(),
+        BEHAVIOURS: {name for name, (path, mark) in _BEHAVIOURS.items() if mark in source.read(path)},
     }
 
 
@@ -58,7 +64,7 @@ def _dialect(start: Start, schema: Schema) -> Dialect:
         other_keys=schema.names("plugin_keys") or (),
         reads_exponents=False,
         has_plugins=not all(is_own),
-        item_classes=None if start.has("rl") else {"datasets": "SFTDataset"},
+        item_classes={"datasets": "SFTDataset"} if schema.may_do("sft-datasets") and not start.has("rl") else None,
     )
     if invocation.is_module or not invocation.program:
         return dialect._replace(other_flags=dialect.other_keys)

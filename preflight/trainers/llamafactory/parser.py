@@ -27,15 +27,17 @@ _V1_KEYS = ("model", "model_class", "dist_config", "sample_backend", "kernel_con
 def _read(source: Source) -> Topics:
     from preflight.libraries.parsers.classes import ClassReader
     from preflight.libraries.parsers.literals import registry
+    from preflight.libraries.scan import code_of
 
     reader, text = ClassReader(source), source.read(_PARSER)
     for command, name in _CLASS_LISTS.items():
         for listing in re.findall(rf"^{name} = \[([^]]*)\]", text, re.MULTILINE):
             reader.add_command(f"llamafactory-cli {command}", reader.classes_in(_PARSER, listing))
+    templates = code_of(source.read("data/template.py"))
     calls = r"""^ *_?register_template\((?:\s*(?:name *= *)?['"]([^'" ]+)['"])?"""
     return {
         **reader.topics,
-        NAMES + "templates": {name or ANY_NAME for name in re.findall(calls, source.read("data/template.py"), re.M)},
+        NAMES + "templates": {name or ANY_NAME for name in re.findall(calls, templates, re.M)},
         NAMES + "tool_formats": registry(source, "TOOLS", "data/tool_utils.py"),
         BEHAVIOURS: {name for name, mark in _BEHAVIOURS.items() if mark in text},
     }

@@ -85,8 +85,7 @@ def _unknown_key(subject: Subject, given: Given) -> Iterator[Refusal]:
         home, other_fix = f" It is the start of {len(completions)} flags.", f"Write it out, as in --{completions[0]}."
     right = synonym or (None if other_fix else slip or (None if home else similar_to(key, names)))
     fix = _rename(subject, given, right) if right else other_fix or f"Delete {given.spelling}."
-    parser = f"`{subject.command}` of {subject.title}" if subject.command else subject.title
-    message = f"{parser} doesn't take {place}.{home}"
+    message = f"{subject.title} doesn't take {place}.{home}"
     if subject.command and not subject.schema.unlisted:
         yield subject.refusal("key", given.key, message, fix)
     elif not subject.dialect.is_extended and (is_slip or (subject.schema.has_versions and (home or synonym))):
@@ -105,7 +104,7 @@ def _home_of(subject: Subject, key: str, *, has_synonym: bool) -> tuple[str, str
         return f" The last release that took it is {earlier}.", ""
     if commands := history.other_commands(key, stack):
         listed = " or ".join(f"`{command}`" for command in commands[:3])
-        return f" It belongs to {listed}.", f"Delete it, or run {listed}."
+        return f" It belongs to {listed}, not to `{command}`.", f"Delete it, or run {listed}."
     if not has_synonym and (section := history.section_with(key, stack, command)):
         return f" It belongs under {section}.", f"Move it under {section}."
     trainer = history.other_trainer(key, stack.packages[0].package) if has_synonym else None

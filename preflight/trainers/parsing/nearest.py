@@ -47,6 +47,17 @@ _SYNONYMS = """
     video_max_pixels video_resolution
     rlhf_type rl
 """
+_VALUE_SYNONYMS = (
+    ("flash_attention_2", "fa2", "flash_attn"),
+    ("flash_attention_3", "fa3"),
+    ("eager", "disabled"),
+    ("bfloat16", "bf16", "torch.bfloat16"),
+    ("float16", "fp16", "torch.float16", "half"),
+    ("float32", "fp32", "torch.float32"),
+    ("bnb", "bitsandbytes"),
+    ("pt", "pretrain"),
+    ("rm", "reward"),
+)
 
 
 def slip_of(name: str, known: Collection[str]) -> str | None:
@@ -74,6 +85,14 @@ def synonym_of(key: str, known: Collection[str]) -> str | None:
     rows = [row for _, trainer in all_trainers() for row in trainer.keys if row.is_plain]
     groups += [[row.name for row in rows if row.setting == own.setting] for own in rows if own.name == key]
     return next((name for group in groups if key in group for name in group if name in known and name != key), None)
+
+
+def value_for(value: str, known: Collection[str]) -> str | None:
+    """Return the known value that this one is another word for, or else one that is spelled like it."""
+    synonyms = (name for group in _VALUE_SYNONYMS if value.lower() in group for name in group if name in known)
+    # A family's name stands for its members: qwen2.5-7b has the template qwen2_5, or else qwen.
+    starts = sorted((name for name in known if len(name) > 3 and _plain(value).startswith(_plain(name))), key=len)
+    return next(synonyms, None) or slip_of(value, known) or (starts[-1] if starts else similar_to(value, known, 0.6))
 
 
 def _plain(name: str) -> str:

@@ -6,11 +6,12 @@ import re
 from typing import Any, Iterator, Mapping
 
 from preflight.base.privacy.secrets import stand_in_for
+from preflight.job.formats.keys import writer_of
 from preflight.job.formats.reading import plain_word
 from preflight.job.invocation import Refusal
 from preflight.libraries.parsers.record import ANY, CLOSED, UNKNOWN_CLASS, Field, split_types
 from preflight.trainers.parsing import history, values
-from preflight.trainers.parsing.nearest import similar_to, slip_of
+from preflight.trainers.parsing.nearest import slip_of, value_for
 from preflight.trainers.parsing.schema import Stack
 from preflight.trainers.parsing.spec import Registry
 from preflight.trainers.parsing.subject import Given, Subject
@@ -26,6 +27,8 @@ _MOST_ITEMS = 50
 def value_refusals(subject: Subject) -> Iterator[Refusal]:
     invocation, misplaced = subject.start.invocation, list(misplaced_options(subject))
     for given in subject.given:
+        if _is_negation(subject, given) and given.option and given.option.value_count:
+            yield from _wrong_count(subject, given, "no value", given.option.value_count)
         value = invocation.values.get(given.key)
         may_be_replaced = invocation.is_open and not subject.is_flag(given)
         if given.key not in invocation.values or given.option in misplaced or may_be_replaced:
@@ -44,6 +47,11 @@ def value_refusals(subject: Subject) -> Iterator[Refusal]:
                     yield from _unregistered(subject, given, value, registry)
         except UnknownValueError:
             continue
+
+
+def _is_negation(subject: Subject, given: Given) -> bool:
+    switch = subject.fields[-1].get(given.key[len("no_") :]) if given.key.startswith("no_") else None
+    return bool(switch and switch.traits.get("default") == "True") and subject.is_flag(given)
 
 
 def _field_named(key: str, fields: Mapping[str, Field]) -> Field | None:
@@ -100,12 +108,16 @@ def _unless_used(subject: Subject, key: str) -> str:
 
 def _wrong_value(subject: Subject, given: Given, mismatch: Mismatch, home: str = "") -> Refusal:
     value, expected, choices = mismatch.value, mismatch.expected, sorted(set(mismatch.choices) - {"None"})
-    right = similar_to(value, choices, 0.6) if isinstance(value, str) else None
-    listed = ", ".join(choices) if len(choices) <= _MOST_LISTED else f"its {len(choices)} names"
+    right = value_for(value, choices) if isinstance(value, str) else None
+    listed = ", ".join(choices) if len(choices) <= _MOST_LISTED else f"{len(choices)} other names"
     allowed = " or ".join(filter(None, (expected, f"one of {listed}" if choices else "")))
-    message = f"{subject.place(given)} is {_shown(given.key, value)}, and {subject.title} takes {allowed}.{home}"
+    message = (
+        f"{subject.place(given)} is {_shown(given.key, value, expected)}, and {subject.title} takes {allowed}.{home}"
+    )
     if right and "." not in given.key:
-        fix = f"Set {subject.start.setting({given.key: right})}"
+        write_quant = writer_of(subject.start.job.trainer_spec.keys, "quant")
+        quantization = write_quant("4bit") if write_quant and value.lower() == "qlora" else {}
+        fix = f"Set {subject.start.setting({given.key: right, **quantization})}"
     elif isinstance(value, (int, float)) and expected == "text":
         fix = "Put quotes around it."
     else:
@@ -117,11 +129,11 @@ def _wrong_value(subject: Subject, given: Given, mismatch: Mismatch, home: str =
     return subject.refusal("value", given.key, message, fix, is_slip=is_slip, unless=unless)
 
 
-def _shown(key: str, value: Any) -> str:
+def _shown(key: str, value: Any, expected: str) -> str:
     if isinstance(value, (list, dict)) or value is None:
         return "empty" if value is None else "a list" if isinstance(value, list) else "a section"
     text = stand_in_for(key.rpartition(".")[2], value) or plain_word(value)
-    return f"the text {text!r}" if isinstance(value, str) else text.lower()
+    return f"{'the text ' * bool(expected)}{text!r}" if isinstance(value, str) else text.lower()
 
 
 def _unregistered(subject: Subject, given: Given, value: Any, registry: Registry) -> Iterator[Refusal]:
