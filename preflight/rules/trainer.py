@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Collection, Iterator
+from typing import Collection, Iterable, Iterator
 
 from preflight.base.findings import Finding
 from preflight.base.gaps import Gap
 from preflight.job.formats.reading import unknown_key_gaps
-from preflight.job.invocation import Kind
+from preflight.job.invocation import Kind, Refusal
 from preflight.job.record import COMMAND, Origin
 from preflight.matrix.setup import Setup
 from preflight.rules.arguments import reported_keys
@@ -60,6 +60,16 @@ _PROBLEMS: dict[Kind, Problem] = {
 }
 
 
+def _one_for_each_key(refusals: Iterable[Refusal]) -> Iterable[Refusal]:
+    """Return each refusal once, and of those about one key only the first that is certain."""
+    kept: dict[Refusal | str, Refusal] = {}
+    for refusal in refusals:
+        first = kept.setdefault(refusal.key or refusal, refusal)
+        if first.fails_if and not refusal.fails_if:
+            kept[refusal.key] = refusal
+    return kept.values()
+
+
 def gaps_beside_refusals(setup: Setup, ignore: Collection[str]) -> tuple[Gap, ...]:
     """Return the job's gaps without the keys that have a finding, unless the user ignores that finding."""
     machine, model, job = setup
@@ -95,7 +105,7 @@ def trainer_starts(facts: Facts) -> Iterator[Finding]:
     from preflight.trainers.start import Start, refusals_at
 
     sources = (f"https://pypi.org/project/{facts.job.trainer_spec.package}/",)
-    for refusal in dict.fromkeys(refusals_at(Start(facts.job, facts.machine, facts.model))):
+    for refusal in _one_for_each_key(refusals_at(Start(facts.job, facts.machine, facts.model))):
         if refusal.key and refusal.key in reported_keys(facts):
             continue
         is_planned = refusal.kind == "package" and facts.machine.gpu_assumed

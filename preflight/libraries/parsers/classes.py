@@ -14,7 +14,9 @@ from preflight.libraries.readers import Topics
 
 _PLAIN_TYPES = {
     **{name: name for name in ("int", "float", "bool", "str", "dict")},
-    **{"Dict": "dict", "list": f"[{ANY}]", "List": f"[{ANY}]"},
+    "Dict": "dict",
+    "list": f"[{ANY}]",
+    "List": f"[{ANY}]",
 }
 _WITHOUT_FIELDS = ("object", "str", "ABC", "Enum", "StrEnum", "ExplicitEnum", "BaseModel")
 _BOUNDS = ("ge", "gt", "le", "lt")

@@ -10,7 +10,7 @@ from preflight.libraries.parsers.record import BEHAVIOURS, NAMES
 from preflight.trainers.parsing.rules import parser_refusals
 from preflight.trainers.parsing.schema import Schema
 from preflight.trainers.parsing.spec import Dialect, Parser, Registry
-from preflight.trainers.parsing.used import USED_IN_TRAINING
+from preflight.trainers.parsing.used import used_in_training
 from preflight.trainers.start import Start
 
 if TYPE_CHECKING:
@@ -63,12 +63,16 @@ def _dialect(start: Start, schema: Schema) -> Dialect | None:
     )
 
 
-def _used_keys(start: Start) -> tuple[str, ...]:
-    if not start.is_on("do_train"):
-        return ("stage", "flash_attn")
-    of_adapters = ("lora_rank", "lora_alpha", "lora_dropout")
-    makes_adapters = start.word("finetuning_type", "lora") == "lora" and not start.has("adapter_name_or_path")
-    return ("stage", "flash_attn", "cutoff_len", *USED_IN_TRAINING, *(of_adapters if makes_adapters else ()))
+def _used_keys(start: Start) -> list[str]:
+    chooses_attention = start.model is not None and start.model.model_type == "gpt_oss"
+    keys = ["stage"] if chooses_attention else ["stage", "flash_attn"]
+    if start.is_on("do_train"):
+        keys += used_in_training(start)
+        if not start.has("tokenized_path"):
+            keys += ["cutoff_len", "val_size"]
+        if start.word("finetuning_type", "lora") == "lora" and not start.has("adapter_name_or_path"):
+            keys += ["lora_rank", "lora_alpha", "lora_dropout"]
+    return keys
 
 
 PARSER = Parser(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Collection, Iterator, Mapping
+from typing import Iterator, Mapping
 
 from preflight.base.privacy.secrets import HIDDEN
 from preflight.job.invocation import Refusal
 from preflight.libraries.parsers.record import Field
 from preflight.trainers.parsing import history
-from preflight.trainers.parsing.nearest import similar_to, slip_of, synonym_of
+from preflight.trainers.parsing.nearest import is_mistyped_key, similar_to, slip_of, synonym_of
 from preflight.trainers.parsing.subject import Given, Subject
 from preflight.trainers.parsing.words import misplaced_options
 
@@ -69,7 +69,7 @@ def _unknown_key(subject: Subject, given: Given) -> Iterator[Refusal]:
     slip = key if key in names else slip_of(key, names)
     synonym = None if key in names else synonym_of(key, names)
     home, other_fix = ("", "") if key in names else _home_of(subject, key, has_synonym=bool(synonym))
-    is_slip = bool(slip) and not home and not synonym
+    is_slip = (key in names or is_mistyped_key(key, names)) and not home and not synonym
 
     if is_ignored(subject, given):
         right = synonym or slip or (None if home else similar_to(key, names, _CLOSE))
@@ -122,16 +122,14 @@ def _missing_keys(subject: Subject) -> Iterator[Refusal]:
     if not subject.command or invocation.is_open or subject.dialect.has_plugins:
         return
     keys = [given.key for given in subject.given]
+    refused = [given.key for given in unknown_keys(subject) if not is_ignored(subject, given)]
     for name, field in subject.fields[-1].items():
         is_required = all("required" in fields.get(name, Field(name)).traits for fields in subject.fields)
-        if is_required and not _may_be_among(field, keys):
+        is_shortened = subject.dialect.words == "argparse" and any(map(name.startswith, keys))
+        if not is_required or is_shortened or not {name, *field.listed("alias")}.isdisjoint(keys):
+            continue
+        meant = slip_of(name, keys) or synonym_of(name, keys)
+        if meant not in refused:  # which has a finding of its own
+            fix = f"Rename {meant} to {name}." if meant else f"Add {name} to {invocation.file or 'the command'}."
             message = f"{subject.title} needs {name}, and the job doesn't give it."
-            yield subject.refusal("missing", name, message, f"Add {name} to {invocation.file or 'the command'}.")
-
-
-def _may_be_among(field: Field, keys: Collection[str]) -> bool:
-    """Return whether a key gives the field, or was meant to: a wrong key has a finding of its own."""
-    names = (field.name, *field.listed("alias"))
-    return any(key in names or field.name.startswith(key) for key in keys) or bool(
-        slip_of(field.name, keys) or synonym_of(field.name, keys)
-    )
+            yield subject.refusal("missing", meant or name, message, fix)

@@ -73,6 +73,19 @@ def slip_of(name: str, known: Collection[str]) -> str | None:
     return next(same, None) or next(near, None)
 
 
+def is_mistyped_key(key: str, known: Collection[str]) -> bool:
+    """Return whether no later release will have this key. One may well put a key in the singular or the plural."""
+    right = slip_of(key, known)
+    return right is not None and right.replace("s", "") != key.replace("s", "")
+
+
+def is_mistyped_name(name: str, known: Collection[str]) -> bool:
+    """Return whether no later release will register this name. New ones do differ by a letter, as gemma3n does."""
+    right = slip_of(name, known) or ""
+    is_same = _plain(right) == _plain(name)
+    return bool(re.search("[A-Z. ]", name)) if is_same else sorted(right) == sorted(name)
+
+
 def similar_to(name: str, known: Collection[str], cutoff: float = 0.75) -> str | None:
     from difflib import get_close_matches
 

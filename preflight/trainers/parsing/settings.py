@@ -11,7 +11,7 @@ from preflight.job.formats.reading import plain_word
 from preflight.job.invocation import Refusal
 from preflight.libraries.parsers.record import ANY, CLOSED, UNKNOWN_CLASS, Field, split_types
 from preflight.trainers.parsing import history, values
-from preflight.trainers.parsing.nearest import slip_of, value_for
+from preflight.trainers.parsing.nearest import is_mistyped_key, is_mistyped_name, slip_of, value_for
 from preflight.trainers.parsing.schema import Stack
 from preflight.trainers.parsing.spec import Registry
 from preflight.trainers.parsing.subject import Given, Subject
@@ -125,7 +125,7 @@ def _wrong_value(subject: Subject, given: Given, mismatch: Mismatch, home: str =
     unless = "" if mismatch.is_checked else _unless_used(subject, given.key)
     if subject.dialect.is_extended:
         unless = unless or f"{subject.title} itself reads this config"
-    is_slip = isinstance(value, str) and not home and bool(slip_of(value, choices))
+    is_slip = isinstance(value, str) and not home and is_mistyped_name(value, choices)
     return subject.refusal("value", given.key, message, fix, is_slip=is_slip, unless=unless)
 
 
@@ -183,7 +183,7 @@ def _in_section(
             fix = f"Rename {given.key} to {right}." if right else f"Delete {given.key}."
             if CLOSED in fields:
                 message = f"{subject.title} doesn't take {subject.place(given)}."
-                yield subject.refusal("key", given.key, message, fix, is_slip=bool(right))
+                yield subject.refusal("key", given.key, message, fix, is_slip=is_mistyped_key(key, fields))
             elif right and value is not None and not subject.dialect.has_plugins:
                 message = f"{subject.title} has no {subject.place(given)}, and would run without it."
                 unless = f"the job relies on {given.key}, which is ignored"

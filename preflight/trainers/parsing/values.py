@@ -8,15 +8,21 @@ from typing import Any, Callable, Collection, NamedTuple, Sequence
 
 from preflight.libraries.parsers.record import ANY, Field, split_types
 from preflight.trainers.parsing.schema import Stack
+from preflight.trainers.parsing.used import TAKE_FRACTIONS
 
 _TRUE, _FALSE = ("yes", "true", "t", "y", "1"), ("no", "false", "f", "n", "0")
 _EXPECTED = {
-    **{"int": "a whole number", "float": "a number", "bool": "true or false"},
-    **{"str": "text", "dict": "a section of keys"},
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "str": "text",
+    "dict": "a section of keys",
 }
 _BOUNDS = {
-    **{"ge": ("at least", operator.ge), "gt": ("above", operator.gt)},
-    **{"le": ("at most", operator.le), "lt": ("below", operator.lt)},
+    "ge": ("at least", operator.ge),
+    "gt": ("above", operator.gt),
+    "le": ("at most", operator.le),
+    "lt": ("below", operator.lt),
 }
 # Text here, and a number or a date to some other readers of YAML.
 _AMBIGUOUS = re.compile(r"[-+]?(?:0[xob\d]\w*|\d+(?::\d+)+|\.(?:inf|nan))", re.IGNORECASE)
@@ -85,7 +91,9 @@ def plain_mismatch(field: Field, value: Any, stack: Stack) -> Mismatch | None:
     if types == ["bool"]:  # any text counts as true
         is_wrong = isinstance(value, str) and value.lower() not in _TRUE
     else:
-        is_fraction = types == ["int"] and isinstance(value, float) and not value.is_integer()
+        is_fraction = (
+            types == ["int"] and isinstance(value, float) and value % 1 != 0 and field.name not in TAKE_FRACTIONS
+        )
         is_text = not isinstance(value, (int, float)) and not _AMBIGUOUS.fullmatch(str(value))
         is_wrong = is_fraction or (is_text and types in (["int"], ["float"]))
     return Mismatch(value, _EXPECTED[types[0]], is_checked=False) if is_wrong else None

@@ -9,7 +9,7 @@ from preflight.libraries.parsers.record import BEHAVIOURS, NAMES
 from preflight.trainers.parsing.rules import parser_refusals
 from preflight.trainers.parsing.schema import Schema
 from preflight.trainers.parsing.spec import Dialect, Parser, Registry
-from preflight.trainers.parsing.used import USED_IN_TRAINING
+from preflight.trainers.parsing.used import used_in_training
 from preflight.trainers.start import Start
 
 if TYPE_CHECKING:
@@ -116,6 +116,6 @@ PARSER = Parser(
         Registry("callbacks", ("callbacks",), _is_supervised),
         Registry("agent_template", ("agent_templates",)),
     ),
-    used_keys=lambda start: USED_IN_TRAINING,
+    used_keys=used_in_training,
 )
 RULES = (parser_refusals,)

@@ -10,7 +10,7 @@ from preflight.trainers.parsing.launchers import TORCHRUN_FLAGS, accelerate_flag
 from preflight.trainers.parsing.rules import parser_refusals
 from preflight.trainers.parsing.schema import Schema
 from preflight.trainers.parsing.spec import Dialect, Parser, Registry
-from preflight.trainers.parsing.used import USED_IN_TRAINING
+from preflight.trainers.parsing.used import used_in_training
 from preflight.trainers.start import Start
 
 if TYPE_CHECKING:
@@ -26,7 +26,9 @@ def _read(source: Source) -> Topics:
     from preflight.libraries.parsers.record import COMMANDS
     from preflight.libraries.scan import code_of, dataclass_fields
 
-    reader, behaviours, topics = ClassReader(source), set(), {}
+    reader = ClassReader(source)
+    behaviours: set[str] = set()
+    topics: Topics = {}
     old = re.findall(r"\w+", "".join(re.findall(r"SUPPORTED_COMMANDS = (.*)", source.read("commands/cli.py"))))
     for path in [f"{_OLD_SCRIPTS}/{name}.py" for name in old] or source.python_files("scripts"):
         name, text = path.rpartition("/")[2][: -len(".py")], source.read(path)
@@ -102,7 +104,7 @@ def _rewards(command: str) -> Registry:
 
 def _used_keys(start: Start) -> tuple[str, ...]:
     of_adapters = ("lora_r", "lora_alpha", "lora_dropout") if start.is_on("use_peft") else ()
-    return (*USED_IN_TRAINING, "dtype", *of_adapters)
+    return (*used_in_training(start), *of_adapters)
 
 
 PARSER = Parser(_read, _dialect, registries=(_rewards("grpo"), _rewards("rloo")), used_keys=_used_keys)
