@@ -96,18 +96,22 @@ def test_what_was_read_whole_is_go(check, job):
 @pytest.mark.parametrize(
     ("job", "reason_id", "named"),
     [
-        ({"config": FACTORY_QLORA + "cutof_len: 64"}, "unknown-key", "cutof_len in job.yaml"),
+        ({"config": FACTORY_QLORA + "mystery: 64"}, "unknown-key", "mystery in job.yaml"),
         ({"config": AXOLOTL_QLORA + "mystery: false"}, "unknown-key", "mystery in job.yaml"),
         ({"config": TRL_QLORA + "model_init_kwargs: {num_hidden_layers: 99}"}, "unknown-key", "num_hidden_layers"),
         (
-            {"config": TRL_QLORA, "command": "trl sft --config job.yaml --warp 9"},
+            {
+                "config": TRL_QLORA,
+                "command": "trl sft --config job.yaml --warp 9",
+                "on": {"packages": {**MACHINE["packages"], "trl": MACHINE["packages"]["trl"] + "+mine"}},
+            },
             "unknown-key",
             "--warp in the command",
         ),
         ({"config": TRL_QLORA, "command": "trl sft --config job.yaml --lora_r $NOBODY_SET"}, "command", "--lora_r"),
         ({"config": TRL_QLORA + "deepspeed: {zero_optimization: {stage: 2}, warp: 1}"}, "unknown-key", "warp"),
         ({"config": FACTORY_QLORA + "deepspeed: absent.json"}, "deepspeed-config", "absent.json"),
-        ({"config": FACTORY_QLORA + "finetuning_type: lora\nstage: grpo"}, "config-value", "'grpo' of stage"),
+        ({"config": FACTORY_QLORA + "finetuning_type: lora\nstage: grpo"}, "trainer-value-refused", "uses stage"),
         ({"config": FACTORY_QLORA + "stage: kto"}, "not-modelled", "KTO (stage in job.yaml)"),
         ({"config": FACTORY_QLORA + "stage: dpo\npref_loss: orpo"}, "not-modelled", "ORPO"),
         ({"config": FACTORY_QLORA + "finetuning_type: oft"}, "not-modelled", "OFT"),

@@ -34,6 +34,7 @@ EVERYTHING = Machine(
     package_copies={"torch": ("2.0.1", "1.13.1")},
     unmet_requirements=(UnmetRequirement("peft", "accelerate", "", None), UnmetRequirement("a", "b", ">=2", "1")),
     code={"peft": InstalledCode("1.0", "0.9.0", {"a": ("b",)}, {"a": ("c",)}, ("d",), ("e:f",), ("e:g",))},
+    parsers={"trl": InstalledCode("1.0", "0.9.0", {"a": ("b:int",)})},
     driver="535.104.05",
     driver_cuda="12.2",
     nvml_fault="no-permission",
@@ -62,7 +63,7 @@ def test_round_trip(read, machine):
 
 
 def test_the_round_trip_covers_every_field():
-    assert set(machine_to_json(EVERYTHING)) == {"schema", *Machine._fields}
+    assert set(machine_to_json(EVERYTHING)) == {"schema", *Machine._fields} - {"folders"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -83,6 +84,8 @@ def test_a_librarys_folder_is_neither_written_nor_read(read):
         "peft": {"version": "1"}
     }
     assert read({"code": {"peft": {"version": "1", "folder": "/srv"}}}).code == {"peft": InstalledCode("1")}
+    assert "folders" not in machine_to_json(Machine(folders={"trl": "/srv"}))
+    assert read({"folders": {"trl": "/srv"}}).folders == {}
 
 
 def test_a_list_is_complete_unless_it_says_otherwise(read):

@@ -10,15 +10,16 @@ from preflight.trainers import all_trainers
 _SHORTEST_SLIP = 6  # shorter names often differ by one letter and are both real
 _LONGEST = 80
 # Names for one thing, in the trainers and in their earlier releases. The trainers' tables of keys give the others.
+# Where a trainer has two of a line, the first is the one meant.
 _SYNONYMS = """
     model model_name_or_path base_model model_id_or_path model_name pretrained_model_name_or_path
     adapters adapter_name_or_path lora_model_dir
     tuner_type train_type sft_type finetuning_type adapter
     template template_type chat_template
-    dataset datasets dataset_name custom_train_dataset_path train_file data_path dataset_path
+    dataset dataset_name datasets custom_train_dataset_path train_file data_path dataset_path
     val_dataset eval_dataset test_datasets custom_val_dataset_path validation_file
     split_dataset_ratio val_size val_set_size dataset_test_ratio validation_split
-    max_length cutoff_len sequence_len max_seq_length model_max_length max_seq_len seq_length
+    cutoff_len sequence_len max_length max_seq_length model_max_length max_seq_len seq_length
     per_device_train_batch_size micro_batch_size batch_size train_batch_size
     per_device_eval_batch_size eval_batch_size
     num_train_epochs num_epochs epochs
