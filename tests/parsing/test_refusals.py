@@ -87,6 +87,7 @@ def severities(report):
         ("trl", "", "--log_level quiet", VALUE, "passive", "log_level"),
         ("trl", "lora_rank: 8", "", KEY, "lora_rank in job.yaml", "Rename lora_rank to lora_r."),
         ("trl", "", "--num_generations 4", KEY, "`trl grpo`", "Delete it"),
+        ("trl", "", "--no_packing", KEY, "--no_packing", "set packing to false"),
         ("trl", "max_steps: many", "", VALUE, "the text 'many'", "a whole number"),
         ("axolotl", "chat_template: chatmll", "", VALUE, "'chatmll'", "`chat_template: chatml`"),
         ("axolotl", "warmup_steps: 0.1", "", VALUE, "is 0.1", "a whole number"),

@@ -74,9 +74,9 @@ def neighbours(package: str, version: str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*series[: numbers[2] == 0], *earlier[-1:], *later[:1])))
 
 
-def versions_mentioning(package: str, topic: str, word: str) -> set[str]:
-    """Return the releases that have the word, or a field such as `name:`, in a topic that starts like this."""
-    having = (name for name, text in _sections(package).items() if name.startswith(topic) and f" {word}" in text)
+def versions_mentioning(package: str, topics: tuple[str, ...], word: str) -> set[str]:
+    """Return the releases that have the word, or a field such as `name:`, in a topic with such a start."""
+    having = (name for name, text in _sections(package).items() if name.startswith(topics) and f" {word}" in text)
     lines = (line for name in having for line in _lines(package, name))
     is_it = (lambda one: one.startswith(word)) if word.endswith(":") else word.__eq__
     spans = (span for spans, words in lines if any(map(is_it, words)) for span in spans)

@@ -83,6 +83,8 @@ def _unknown_key(subject: Subject, given: Given) -> Iterator[Refusal]:
     completions = _completions(_flag_of(given), _flags(subject, subject.fields[-1])) if subject.is_flag(given) else []
     if len(completions) > 1 and not synonym:
         home, other_fix = f" It is the start of {len(completions)} flags.", f"Write it out, as in --{completions[0]}."
+    if key.startswith("no_") and key[len("no_") :] in names:
+        other_fix = f"Delete it, and set {key[len('no_') :]} to false."
     right = synonym or (None if other_fix else slip or (None if home else similar_to(key, names)))
     fix = _rename(subject, given, right) if right else other_fix or f"Delete {given.spelling}."
     message = f"{subject.title} doesn't take {place}.{home}"
