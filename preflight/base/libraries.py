@@ -49,6 +49,8 @@ LIBRARIES = (
     Library("llamafactory", (*_FRAMEWORK, "parsed", "has-parser")),
     Library("axolotl", (*_FRAMEWORK, "has-parser")),
     Library("ms-swift", ("has-parser",)),
+    Library("unsloth", (*_FRAMEWORK, "gpu-only")),
+    Library("vllm", ("gpu-only",)),
 )
 
 

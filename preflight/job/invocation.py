@@ -5,6 +5,8 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any, Literal, Mapping, NamedTuple
 
+from preflight.base.versions import Release
+
 Kind = Literal[
     "key",  # it has no such key
     "value",  # the value has the wrong type, or is not among its choices
@@ -25,6 +27,7 @@ class Refusal(NamedTuple):
     fix: str = ""  # in the trainer's own keys; empty where `wants` is the fix
     wants: tuple[str, ...] = ()  # requirements that would fix it
     fails_if: str = ""  # the guess that it rests on, which makes it a warning
+    since: Release = ()  # the trainer's first release that refuses it, where it is found while reading
     key: str = ""  # the one key that it is about, so that nothing else reports that key too
 
 
@@ -47,6 +50,7 @@ class NamedFile(NamedTuple):
 
     place: str  # the key that names it
     path: str
+    beside: str = ""  # another path, which is here only if this is the job's folder
 
 
 class Invocation(NamedTuple):
@@ -59,11 +63,17 @@ class Invocation(NamedTuple):
     typed: tuple[str, ...] = ()  # the keys that the command gives
     unread: tuple[str, ...] = ()  # the other keys that are given: their values are unknown here
     is_open: bool = False  # there may be more keys, and they may replace these
+    launcher: str = ""  # that starts its processes, or "python" for one; empty where its command does that
     variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
+    cells: Mapping[str, int] = MappingProxyType({})  # of a notebook's keys
     options: tuple[Option, ...] = ()  # the command's, in order
-    is_module: bool = False  # Python or a launcher runs its module, in place of its own program
     bare_exponents: tuple[str, ...] = ()  # the config's keys with a number such as `1e-4`, which PyYAML takes for text
+
+    @property
+    def is_module(self) -> bool:
+        """Return whether Python or a launcher runs the trainer's module, in place of its own program."""
+        return self.launcher not in ("", "srun")
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 
 from preflight.base.errors import InputError
-from preflight.job.command.launch import PYTHON, Launch, program_name
+from preflight.base.gaps import not_modelled
+from preflight.job.command.launch import Launch
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import Arguments, options_as_written, read_arguments
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
@@ -29,9 +30,11 @@ def read_trainer_job(launch: Launch) -> Request:
         raise InputError(f"{launch.command} needs a config file or arguments")
     path = typed and launch.path(typed.replace(UNKNOWN_TEXT, "."))
     if path:
-        request = read_config(path, trainer, overrides, is_parsed=True)
+        request = read_config(path, trainer, overrides, start=launch.folder, is_parsed=True)
     else:
-        request = read_flags_as_keys(overrides, FROM_COMMAND, trainer, is_parsed=True)
+        request = read_flags_as_keys(overrides, FROM_COMMAND, trainer, start=launch.folder, is_parsed=True)
+    if feature := spec.stand_ins.get(launch.command):
+        request = request.with_notes(not_modelled(feature, only_saves=True))
     if any(row.setting == "model" and arguments.values.get(row.name) is UNKNOWN for row in spec.keys):
         request.layer.pop("model", None)  # the command replaces the config's
 
@@ -48,12 +51,12 @@ def read_trainer_job(launch: Launch) -> Request:
     unknown = [plain_word(key) for key, value in arguments.values.items() if value is UNKNOWN]
     invocation = request.invocation._replace(
         program=launch.command,
+        launcher=launch.launcher or ("python" if launch.is_module else "srun" if "srun" in launch.prefixes else ""),
         values={key: value for key, value in request.invocation.values.items() if key not in unknown},
         typed=tuple(dict.fromkeys((*request.invocation.typed, *unknown))),
         unread=tuple(dict.fromkeys((*request.invocation.unread, *unknown))),
         is_open=is_open(arguments),
         options=options_as_written(launch.words, typed),
-        is_module=bool(launch.launcher or PYTHON.fullmatch(program_name(launch.program))),
         variables={name: value for name, value in variables.items() if UNKNOWN_TEXT not in value},
     )
     return request._replace(invocation=invocation)
