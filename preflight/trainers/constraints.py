@@ -135,7 +135,9 @@ def refuses(
         clauses = [subject, *(["with " + " and ".join(others)] if others else []), *map("without {}".format, lacking)]
         key = found[0] if found[0] in start.invocation.keys else parts[0].key
         remedy = (fix or f"Delete {start.place(key)}.") if isinstance(fix, str) else f"Set {start.setting(fix)}"
-        yield Refusal(kind, f"{start.job.trainer_spec.title} refuses {' '.join(clauses)}.", remedy)
+        absent_key = next((part.key for part in parts if part.role == "absent"), "")
+        about = {"key": key, "value": key, "missing": absent_key}.get(kind, "")
+        yield Refusal(kind, f"{start.job.trainer_spec.title} refuses {' '.join(clauses)}.", remedy, key=about)
 
     return in_releases(rule, since, before)
 

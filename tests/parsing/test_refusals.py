@@ -25,6 +25,8 @@ BY_FILE = {
     "factory": (FACTORY, "llamafactory-cli train job.yaml", FACTORY_JOB),
     "trl": (TRL, "trl sft --config job.yaml", TRL_JOB),
     "axolotl": (AXOLOTL, "axolotl train job.yaml", AXOLOTL_JOB),
+    "trl script": (TRL, "python -m trl.scripts.sft --config job.yaml", TRL_JOB + "notes: mine"),
+    "axolotl module": (AXOLOTL, "accelerate launch -m axolotl.cli.train job.yaml", AXOLOTL_JOB),
     "swift": (SWIFT, "swift sft --model qwen2.5-0.5b --dataset owner/rows", ""),
     "factory flags": (FACTORY, "llamafactory-cli train --model_name_or_path qwen2.5-0.5b --do_train", ""),
 }
@@ -112,6 +114,8 @@ def test_one_mistake_is_one_error_with_its_fix(check, trainer, lines, words, fin
         ("swift", "", "--learning_r 1e-4 --lora-rank 8 --target_modules q_proj v_proj --seed $NOBODY_SET"),
         ("trl", "env: {A: b}\nnum_processes: 1", "--mixed_precision bf16 --max_length None"),
         ("axolotl", 'sequence_len: "64"\nbf16: auto\nchat_template: tokenizer_default_fallback_chatml', ""),
+        ("trl script", "", "--dataset_name owner/rows"),
+        ("axolotl module", "", "--sequence_len 8"),
         ("axolotl", "model_type: AutoModelForCausalLM\nwandb_name:", "--sequence-len 8 --num_processes 1"),
     ],
 )

@@ -81,7 +81,13 @@ def _quantizes(start: Start) -> Iterator[Refusal]:
         )
         is_in_between = start.machine.packages.get("llamafactory", "dev").startswith(("0.9.3.dev", "dev"))
         fails_if = f"this build calls it {own_name}" if is_in_between else ""
-        yield Refusal("ignored", message, f"Set {start.setting({'quantization_method': own_name})}", fails_if=fails_if)
+        yield Refusal(
+            "ignored",
+            message,
+            f"Set {start.setting({'quantization_method': own_name})}",
+            key="quantization_method",
+            fails_if=fails_if,
+        )
 
 
 def _template_suits_model(start: Start) -> Iterator[Refusal]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from preflight.libraries.facts import ANY_NAME
 from preflight.libraries.parsers.record import BEHAVIOURS, NAMES
+from preflight.trainers.llamafactory.launch import is_enabled
 from preflight.trainers.parsing.rules import parser_refusals
 from preflight.trainers.parsing.schema import Schema
 from preflight.trainers.parsing.spec import Dialect, Parser, Registry
@@ -45,14 +46,10 @@ def _read(source: Source) -> Topics:
 
 def _dialect(start: Start, schema: Schema) -> Dialect | None:
     invocation = start.invocation
-
-    def is_enabled(variable: str) -> bool:
-        return invocation.variables.get(variable, "").lower() in ("true", "y", "1")
-
     may_be_v1 = not invocation.program and any(key in invocation.keys for key in _V1_KEYS)
-    if may_be_v1 or any(map(is_enabled, _OTHER_PARSERS)):
+    if may_be_v1 or any(is_enabled(invocation.variables, name) for name in _OTHER_PARSERS):
         return None
-    allows_extra = is_enabled("ALLOW_EXTRA_ARGS") and schema.may_do("extra-keys")
+    allows_extra = is_enabled(invocation.variables, "ALLOW_EXTRA_ARGS") and schema.may_do("extra-keys")
     return Dialect(
         ("overrides" if schema.may_do("overrides") else "nothing") if invocation.file else "argparse",
         "none",
