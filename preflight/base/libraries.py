@@ -48,7 +48,7 @@ LIBRARIES = (
     Library("xformers", ("trains",)),
     Library("llamafactory", (*_FRAMEWORK, "parsed", "has-parser")),
     Library("axolotl", (*_FRAMEWORK, "has-parser")),
-    Library("ms-swift", ("has-parser",)),
+    Library("ms-swift", (*_FRAMEWORK, "has-parser")),
     Library("unsloth", (*_FRAMEWORK, "gpu-only")),
     Library("vllm", ("gpu-only",)),
 )

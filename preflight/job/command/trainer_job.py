@@ -57,7 +57,7 @@ def read_trainer_job(launch: Launch) -> Request:
         unread=tuple(dict.fromkeys((*request.invocation.unread, *unknown))),
         is_open=is_open(arguments),
         options=options_as_written(launch.words, typed),
-        variables={name: value for name, value in variables.items() if UNKNOWN_TEXT not in value},
+        variables={name: "" if UNKNOWN_TEXT in value else value for name, value in variables.items()},
     )
     return request._replace(invocation=invocation)
 
