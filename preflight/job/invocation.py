@@ -29,6 +29,7 @@ class Refusal(NamedTuple):
     fails_if: str = ""  # the guess that it rests on, which makes it a warning
     since: Release = ()  # the trainer's first release that refuses it, where it is found while reading
     key: str = ""  # the one key that it is about, so that nothing else reports that key too
+    meant: str = ""  # the right key for that one, which is then not reported as missing
 
 
 CONFIG_WORD, STRAY_WORD = "CONFIG", "WORD"  # the spellings of a command's words that belong to no key

@@ -67,7 +67,8 @@ def _one_for_each_key(refusals: Iterable[Refusal]) -> Iterable[Refusal]:
         first = kept.setdefault(refusal.key or refusal, refusal)
         if first.fails_if and not refusal.fails_if:
             kept[refusal.key] = refusal
-    return kept.values()
+    meant = {refusal.meant for refusal in kept.values() if refusal.meant}
+    return [refusal for refusal in kept.values() if refusal.kind != "missing" or refusal.key not in meant]
 
 
 def gaps_beside_refusals(setup: Setup, ignore: Collection[str]) -> tuple[Gap, ...]:

@@ -28,6 +28,7 @@ BY_FILE = {
     "trl script": (TRL, "python -m trl.scripts.sft --config job.yaml", TRL_JOB + "notes: mine"),
     "axolotl module": (AXOLOTL, "accelerate launch -m axolotl.cli.train job.yaml", AXOLOTL_JOB),
     "swift": (SWIFT, "swift sft --model qwen2.5-0.5b --dataset owner/rows", ""),
+    "swift config": (SWIFT, "swift sft job.yaml", "model: qwen2.5-0.5b\ndataset: owner/rows\ntuner_type: lora\n"),
     "factory flags": (FACTORY, "llamafactory-cli train --model_name_or_path qwen2.5-0.5b --do_train", ""),
 }
 KEY, VALUE, IGNORED = "trainer-key-unknown", "trainer-value-refused", "trainer-setting-ignored"
@@ -83,6 +84,10 @@ def severities(report):
         ("swift", "", "--rlhf-type dpo", KEY, "belongs to `swift rlhf`", "`swift rlhf`"),
         ("swift", "", "--lora_ 8", KEY, "It is the start of", "Write it out"),
         ("swift", "", "--per_device_train_batch_size two", VALUE, "the text 'two'", "a whole number"),
+        ("swift", "", "--template qwen2.5", VALUE, "'qwen2.5'", "`--template qwen2_5`"),
+        ("swift", "", "--tuner_type qlora", VALUE, "'qlora'", "--quant_bits 4"),
+        ("swift config", "lora_rank:", "", VALUE, "is empty", "a whole number"),
+        ("swift config", "cutoff_len: 8", "", KEY, "in job.yaml", "Rename cutoff_len to max_length."),
         ("swift", "", "--bf16 on", VALUE, "'on'", "true or false"),
         ("swift", "", "--seed=1 extra", KEY, "a word after --seed", "Delete it"),
         ("trl", "", "--dtype bf16", VALUE, "float32", "`--dtype bfloat16`"),
@@ -114,6 +119,9 @@ def test_one_mistake_is_one_error_with_its_fix(check, trainer, lines, words, fin
         ("swift", "", "--learning_r 1e-4 --lora-rank 8 --target_modules q_proj v_proj --seed $NOBODY_SET"),
         ("trl", "env: {A: b}\nnum_processes: 1", "--mixed_precision bf16 --max_length None"),
         ("axolotl", 'sequence_len: "64"\nbf16: auto\nchat_template: tokenizer_default_fallback_chatml', ""),
+        ("swift", "", "--template mine --external_plugins job.yaml"),
+        ("swift", "", "--warp_drive 9 --ignore_args_error"),
+        ("swift config", "ENV: {A: b}\ntarget_modules: [q_proj, v_proj]\nlora-rank: 4", "--seed 1"),
         ("trl script", "", "--dataset_name owner/rows"),
         ("axolotl module", "", "--sequence_len 8"),
         ("axolotl", "model_type: AutoModelForCausalLM\nwandb_name:", "--sequence-len 8 --num_processes 1"),
@@ -130,6 +138,7 @@ def test_unusual_forms_that_the_parser_takes(check, trainer, lines, words):
         ("factory", "", "cutoff_len=64", {"llamafactory": "0.9.2"}, {"llamafactory": "0.9.3"}),
         ("factory", "template: qwen3", "", {"llamafactory": "0.9.2"}, {"llamafactory": "0.9.3"}),
         ("factory flags", "", "--lora-rank 8", {"transformers": "4.45.2"}, {"transformers": "4.46.1"}),
+        ("swift config", "", "", {"ms-swift": "4.0.4"}, {"ms-swift": "4.1.0"}),
         ("trl", "", "--max_length None", {"trl": "1.5.0"}, {"trl": "1.6.0"}),
         ("trl", "", "--num_processes 1", {"trl": "0.17.0"}, {"trl": "0.18.0"}),
         ("trl", "num_generations: 2", "", {"trl": "1.0.0"}, {"trl": "0.24.0"}),
@@ -162,6 +171,11 @@ def test_an_ignored_typo_of_a_needed_key_is_an_error(check, monkeypatch):
     monkeypatch.setitem(BY_FILE, "axolotl", (*BY_FILE["axolotl"][:2], AXOLOTL_JOB.replace("learning_", "learnig_")))
     (finding,) = [finding for finding in check("axolotl").findings if "learning_rate" in finding.fix]
     assert finding[:2] == ("trainer-setting-missing", "error") and "Rename learnig_rate" in finding.fix
+
+
+def test_a_refused_typo_of_a_needed_key_is_one_error(check, monkeypatch):
+    monkeypatch.setitem(BY_FILE, "swift", (SWIFT, "swift sft --model qwen2.5-0.5b --datset owner/rows", ""))
+    assert [finding.id for finding in check("swift").findings if finding.id.startswith("trainer-")] == [KEY]
 
 
 def test_a_value_that_nothing_checks_is_an_error_only_where_it_is_used(check):

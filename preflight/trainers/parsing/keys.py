@@ -89,7 +89,7 @@ def _unknown_key(subject: Subject, given: Given) -> Iterator[Refusal]:
     fix = _rename(subject, given, right) if right else other_fix or f"Delete {given.spelling}."
     message = f"{subject.title} doesn't take {place}.{home}"
     if subject.command and not subject.schema.unlisted:
-        yield subject.refusal("key", given.key, message, fix)
+        yield subject.refusal("key", given.key, message, fix)._replace(meant=right or "")
     elif not subject.dialect.is_extended and (is_slip or (subject.schema.has_versions and (home or synonym))):
         unless = "" if subject.command or is_slip else f"{subject.title} itself reads this config"
         yield subject.refusal("key", given.key, message, fix, is_slip=is_slip, unless=unless)

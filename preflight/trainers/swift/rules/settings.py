@@ -24,12 +24,14 @@ def model_is_named(start: Start) -> Iterator[Refusal]:
     has_checkpoint = any(map(start.has, ("adapters", "resume_from_checkpoint", "ckpt_dir")))
     may_load_its_name = not since(start, 4) or start.is_on("load_args") or start.is_on("resume_only_model")
     if not (has_checkpoint and may_load_its_name):
-        yield Refusal("missing", "ms-swift needs a model.", f"Add {start.setting({'model': 'NAME'})}")
+        yield Refusal("missing", "ms-swift needs a model.", f"Add {start.setting({'model': 'NAME'})}", key="model")
 
 
 def dataset_is_named(start: Start) -> Iterator[Refusal]:
     if start.invocation.program and not any(map(start.has, ("dataset", "cached_dataset", "load_data_args"))):
-        yield Refusal("missing", "ms-swift needs a dataset.", f"Add {start.setting({'dataset': 'FILE'})}")
+        yield Refusal(
+            "missing", "ms-swift needs a dataset.", f"Add {start.setting({'dataset': 'FILE'})}", key="dataset"
+        )
 
 
 def flags_override_the_config(start: Start) -> Iterator[Refusal]:
