@@ -12,6 +12,7 @@ Role = Literal[
     "same-on-all-nodes",  # every rank of a job runs it, so their versions must agree
     "often-a-checkout",  # people run it from a clone, which has no metadata
     "parsed",  # facts are read from its installed source
+    "has-parser",  # a trainer's keys and flags are read from its installed source
     "framework",  # a trainer that is built on the others, and limits their versions
     "gpu-only",  # it can't be imported without a GPU
 ]
@@ -28,11 +29,11 @@ _FRAMEWORK: tuple[Role, ...] = ("framework", "trains", "same-on-all-nodes")
 
 LIBRARIES = (
     Library("torch", _CORE),
-    Library("transformers", (*_CORE, "often-a-checkout", "parsed")),
+    Library("transformers", (*_CORE, "often-a-checkout", "parsed", "has-parser")),
     Library("peft", (*_CORE, "often-a-checkout", "parsed")),
-    Library("accelerate", (*_CORE, "often-a-checkout")),
+    Library("accelerate", (*_CORE, "often-a-checkout", "has-parser")),
     Library("bitsandbytes", (*_CORE, "often-a-checkout")),
-    Library("trl", (*_OPTIONAL, "often-a-checkout", "parsed")),
+    Library("trl", (*_OPTIONAL, "often-a-checkout", "parsed", "has-parser")),
     Library("datasets", (*_OPTIONAL, "often-a-checkout")),
     Library("deepspeed", (*_OPTIONAL, "gpu-only")),
     Library("flash-attn", (*_OPTIONAL, "gpu-only")),
@@ -45,9 +46,9 @@ LIBRARIES = (
     Library("torchvision", ("trains",)),
     Library("torchaudio", ("trains",)),
     Library("xformers", ("trains",)),
-    Library("llamafactory", (*_FRAMEWORK, "parsed")),
-    Library("axolotl", _FRAMEWORK),
-    Library("ms-swift", _FRAMEWORK),
+    Library("llamafactory", (*_FRAMEWORK, "parsed", "has-parser")),
+    Library("axolotl", (*_FRAMEWORK, "has-parser")),
+    Library("ms-swift", (*_FRAMEWORK, "has-parser")),
     Library("unsloth", (*_FRAMEWORK, "gpu-only")),
     Library("verl", (*_FRAMEWORK, "often-a-checkout")),
     Library("openrlhf", (*_FRAMEWORK, "often-a-checkout")),
@@ -61,7 +62,7 @@ def libraries_with(*roles: Role) -> tuple[str, ...]:
 
 
 def module_of(library: str) -> str:
-    return library.replace("-", "_")
+    return "swift" if library == "ms-swift" else library.replace("-", "_")
 
 
 CORE_LIBRARIES = libraries_with("core")

@@ -28,6 +28,22 @@ class Refusal(NamedTuple):
     wants: tuple[str, ...] = ()  # requirements that would fix it
     fails_if: str = ""  # the guess that it rests on, which makes it a warning
     since: Release = ()  # the trainer's first release that refuses it, where it is found while reading
+    key: str = ""  # the one key that it is about, so that nothing else reports that key too
+    meant: str = ""  # the right key for that one, which is then not reported as missing
+
+
+CONFIG_WORD, STRAY_WORD = "CONFIG", "WORD"  # the spellings of a command's words that belong to no key
+
+
+class Option(NamedTuple):
+    """How a command writes one key."""
+
+    spelling: str  # such as `--lora-rank`, or `lora_rank=`
+    value_count: int = 0
+
+    @property
+    def key(self) -> str:
+        return "" if self.spelling in (CONFIG_WORD, STRAY_WORD) else self.spelling.strip("-=").replace("-", "_")
 
 
 class NamedFile(NamedTuple):
@@ -64,6 +80,13 @@ class Invocation(NamedTuple):
     replaced: tuple[str, ...] = ()  # the keys that the config and the command give different values
     cells: Mapping[str, int] = MappingProxyType({})  # of a notebook's keys
     optional: tuple[str, ...] = ()  # keys that only some branches of a shell script give; they are not among `keys`
+    options: tuple[Option, ...] = ()  # the command's, in order
+    bare_exponents: tuple[str, ...] = ()  # the config's keys with a number such as `1e-4`, which PyYAML takes for text
+
+    @property
+    def is_module(self) -> bool:
+        """Return whether Python or a launcher runs the trainer's module, in place of its own program."""
+        return self.launcher not in ("", "srun")
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -90,6 +90,8 @@ class Machine(NamedTuple):
     unmet_requirements: tuple[UnmetRequirement, ...] | None = None
     code: Mapping[str, InstalledCode] = MappingProxyType({})  # by package; ask through machine/code.py
     planned_by_notebook: tuple[str, ...] = ()  # the packages that are as its pip lines would leave them
+    parsers: Mapping[str, InstalledCode] = MappingProxyType({})  # by package: what was read of the job's parser
+    folders: Mapping[str, str] = MappingProxyType({})  # of the packages with a parser; they never leave the machine
 
     driver: str | None = None
     driver_cuda: str | None = None

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+from typing import Collection, Iterable, Iterator
 
 from preflight.base.findings import Finding
-from preflight.job.invocation import Kind
+from preflight.base.gaps import Gap
+from preflight.job.formats.reading import unknown_key_gaps
+from preflight.job.invocation import Kind, Refusal
+from preflight.job.record import COMMAND, Origin
+from preflight.matrix.setup import Setup
+from preflight.rules.arguments import reported_keys
 from preflight.rules.facts import Facts
 from preflight.rules.problem import Problem
 from preflight.rules.registry import rule
@@ -55,6 +60,37 @@ _PROBLEMS: dict[Kind, Problem] = {
 }
 
 
+def _one_for_each_key(refusals: Iterable[Refusal]) -> Iterable[Refusal]:
+    """Return each refusal once, and of those about one key only the first that is certain."""
+    kept: dict[Refusal | str, Refusal] = {}
+    for refusal in refusals:
+        first = kept.setdefault(refusal.key or refusal, refusal)
+        if first.fails_if and not refusal.fails_if:
+            kept[refusal.key] = refusal
+    meant = {refusal.meant for refusal in kept.values() if refusal.meant}
+    return [refusal for refusal in kept.values() if refusal.kind != "missing" or refusal.key not in meant]
+
+
+def gaps_beside_refusals(setup: Setup, ignore: Collection[str]) -> tuple[Gap, ...]:
+    """Return the job's gaps without the keys that have a finding, unless the user ignores that finding."""
+    machine, model, job = setup
+    if not job.invocation.keys or not any(gap.keys for gap in job.gaps):
+        return job.gaps
+    from preflight.trainers.start import Start, refusals_at
+
+    refusals = refusals_at(Start(job, machine, model))
+    refused = {refusal.key for refusal in refusals if _PROBLEMS[refusal.kind].id not in ignore}
+    gaps = []
+    for gap in job.gaps:
+        kept = [key for key in gap.keys if key.lstrip("-") not in refused]
+        if len(kept) == len(gap.keys):
+            gaps.append(gap)
+        else:
+            places = (COMMAND if key.startswith("--") else job.invocation.file for key in kept)
+            gaps += unknown_key_gaps(Origin("file", place, key) for place, key in zip(places, kept))
+    return tuple(gaps)
+
+
 @rule(
     *_PROBLEMS.values(),
     title="The trainer takes the job's settings",
@@ -70,7 +106,9 @@ def trainer_starts(facts: Facts) -> Iterator[Finding]:
     from preflight.trainers.start import Start, refusals_at
 
     sources = (f"https://pypi.org/project/{facts.job.trainer_spec.package}/",)
-    for refusal in dict.fromkeys(refusals_at(Start(facts.job, facts.machine, facts.model))):
+    for refusal in _one_for_each_key(refusals_at(Start(facts.job, facts.machine, facts.model))):
+        if refusal.key and refusal.key in reported_keys(facts):
+            continue
         is_planned = refusal.kind == "package" and facts.machine.gpu_assumed
         yield _PROBLEMS[refusal.kind].finding(
             "warning" if refusal.fails_if or is_planned else "error",

@@ -58,7 +58,7 @@ def test_a_plain_job_is_go(check):
         ("val_size: 2, eval_strategy: steps, early_stopping_steps: 2", "metric_for_best_model: eval_loss"),
         ("streaming: true, max_steps: 4", "dataloader_num_workers: 1"),
         ("streaming: true, max_steps: 4, dataloader_num_workers: 1", ""),
-        ("finetuning_type: qlora", "finetuning_type qlora"),
+        ("finetuning_type: qlora", "`quantization_bit: 4`"),
         ("finetuning_type: full, use_dora: true", "Delete use_dora"),
         ("finetuning_type: full, lora_rank: 64", ""),
         ("finetuning_type: freeze, bf16: null", "Set `bf16: true`"),

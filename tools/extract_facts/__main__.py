@@ -27,6 +27,7 @@ from preflight.libraries.readers import (
 from preflight.libraries.scan import plain_specifier
 from preflight.machine.packages import normalized
 from tools.extract_facts.download import File, Index
+from tools.extract_facts.parsers import write_parser_facts
 from tools.extract_facts.write import facts_text
 
 # Each library that is judged, and its release of early 2023.
@@ -143,6 +144,7 @@ def main() -> None:
             packages[package] = dict(zip((file.version for file in files), topics))
         print(f"{package}: {len(files)} releases, to {files[-1].version}", flush=True)
     write_atomically(FACTS_FILE, facts_text(packages, earlier=Path(FACTS_FILE).read_text(encoding="utf-8")))
+    write_parser_facts(index, packages)
 
 
 if __name__ == "__main__":

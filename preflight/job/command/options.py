@@ -7,6 +7,8 @@ import re
 from typing import Any, Collection, Iterator, Mapping, NamedTuple, Sequence
 
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
+from preflight.job.formats.reading import plain_word
+from preflight.job.invocation import CONFIG_WORD, STRAY_WORD, Option
 from preflight.job.script.parsers import UNKNOWN
 
 _OPTION = re.compile(r"--?[A-Za-z_][\w.-]*(?:=|$)")
@@ -89,6 +91,21 @@ def named_groups(words: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
             unnamed += 1
     if group:
         yield _name(group[0]), tuple(group)
+
+
+def options_as_written(words: Sequence[str], config: str | None) -> tuple[Option, ...]:
+    """Return how the words spell their options, up to a `--`. The values just before that are unclear."""
+    own = words[: words.index("--")] if "--" in words else words
+    options = []
+    for name, group in named_groups(own):
+        spelling, equals, _ = group[0].partition("=")
+        if name.isdecimal():
+            options.append(Option(CONFIG_WORD if group[0] == config else STRAY_WORD))
+        else:
+            mark = "" if spelling.startswith("-") else "="
+            options.append(Option(plain_word(spelling) + mark, len(equals) + len(group) - 1))
+    is_last_unclear = len(own) < len(words) and options and options[-1].key and "=" not in own[-1]
+    return tuple(options[:-1] if is_last_unclear else options)
 
 
 def _name(option: str) -> str:

@@ -8,7 +8,7 @@ from preflight.base.errors import InputError
 from preflight.base.gaps import not_modelled, unread
 from preflight.job.command.earlier_files import not_written_yet
 from preflight.job.command.names import CONFIG_SUFFIXES
-from preflight.job.command.options import read_arguments
+from preflight.job.command.options import options_as_written, read_arguments
 from preflight.job.command.record import Launch
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.unknown_words import is_open
@@ -36,9 +36,9 @@ def read_trainer_job(launch: Launch) -> Request:
     path = typed and _config_path(typed, launch)
     source = FROM_COMMAND._replace(key=spec.flag_start)
     if path:
-        request = read_config(path, trainer, overrides, start=launch.folder)
+        request = read_config(path, trainer, overrides, start=launch.folder, is_parsed=True)
     else:
-        request = read_flags_as_keys(overrides, source, trainer, start=launch.folder)
+        request = read_flags_as_keys(overrides, source, trainer, start=launch.folder, is_parsed=True)
     if feature := spec.stand_ins.get(launch.command):
         request = request.with_notes(not_modelled(feature, only_saves=True))
     unknown = [key for key, value in arguments.values.items() if value is UNKNOWN]
@@ -73,6 +73,7 @@ def read_trainer_job(launch: Launch) -> Request:
         unread=tuple(dict.fromkeys((*request.invocation.unread, *given))),
         optional=tuple(map(plain_key, launch.optional)),
         is_open=lacks_config or is_open(arguments),
+        options=options_as_written(launch.words, typed),
         variables={name: "" if UNKNOWN_TEXT in value else value for name, value in variables.items()},
     )
     return request._replace(invocation=invocation)

@@ -38,6 +38,7 @@ SPEC = Trainer(
     default_epochs=1,
     chooses_bf16=True,
     rules=(
+        "preflight.trainers.axolotl.parser",
         "preflight.trainers.axolotl.rules",
         "preflight.trainers.axolotl.model_rules",
         "preflight.trainers.axolotl.plugin_rules",
