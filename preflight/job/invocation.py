@@ -34,11 +34,42 @@ class NamedFile(NamedTuple):
     path: str
 
 
+class Passed(NamedTuple):
+    """Something that a script passes to its trainer's class."""
+
+    kind: str = ""  # none, constant, list, function, or the script reader's kind of object; empty where unknown
+    class_name: str = ""
+    details: Mapping[str, Any] = MappingProxyType({})  # the few of its constants that rules look at
+
+
+class TrainerCall(NamedTuple):
+    """How a script makes its trainer."""
+
+    keywords: Mapping[str, Passed] = MappingProxyType({})
+    is_open: bool = False  # it passes more, by position or from a dict
+    is_subclass: bool = False  # of the script's own, which may change anything that the class does
+    is_rewritten: bool = False  # another package has replaced the class and its config
+    imports: tuple[str, ...] = ()  # the names that the script certainly imports from the trainer's package
+
+
+class Split(NamedTuple):
+    """Rows that reach the trainer as they were loaded. It holds none of their text."""
+
+    name: str  # in words
+    is_for_training: bool = True
+    streams: bool = False
+    columns: Mapping[str, str] = MappingProxyType({})  # each with the kind of its values; empty where unknown
+    rows: int | None = None
+
+
 class Invocation(NamedTuple):
     """A trainer's keys as its parser gets them: the config's, with the command's over them."""
 
     program: str = ""  # its command or its class; empty where only a config was given
     file: str = ""  # the config's name, or the script's
+    call: TrainerCall | None = None  # where the program is a class
+    splits: tuple[Split, ...] = ()
+    has_known_ranks: bool = True  # false where only the shell or a scheduler knows how many processes start
     # Only of keys in the trainer's table, since any other may hold a secret.
     values: Mapping[str, Any] = MappingProxyType({})
     typed: tuple[str, ...] = ()  # the keys that the command gives

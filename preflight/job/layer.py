@@ -67,7 +67,7 @@ class Request(NamedTuple):
             self.skipped + other.skipped,
             {**self.unread, **other.unread},
             self.gaps + other.gaps,
-            other.invocation if other.invocation.keys else self.invocation,
+            other.invocation if other.invocation.keys or other.invocation.call else self.invocation,
             self.files + other.files,
         )
 

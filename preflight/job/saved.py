@@ -60,7 +60,7 @@ def request_to_json(request: Request, options: CheckOptions, job: Job) -> dict[s
         said.setdefault(name, {**Origin("file", key="gaps")._asdict(), "value": getattr(job, name)})
     skipped = list(dict.fromkeys((*request.skipped, *(gap.skip for gap in request.gaps))))
     saved = {**options._asdict(), "said": said, "unread": request.unread, "skipped": skipped, "gaps": request.gaps}
-    return {**saved, "invocation": request.invocation} if request.invocation.keys else saved
+    return {**saved, "invocation": request.invocation} if request.invocation.keys or request.invocation.call else saved
 
 
 def _reads_back(name: str, job: Job) -> bool:

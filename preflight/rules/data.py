@@ -105,6 +105,13 @@ def data_loads(facts: Facts) -> Iterator[Finding | Skip]:
         yield DATA_DIALECT.finding("warning", message, "Write null in its place.")
 
 
+def _is_judged_by_its_trainer(facts: Facts) -> bool:
+    """Return whether a command's own rules have seen the columns of this data."""
+    invocation = facts.job.invocation
+    is_named = facts.job.origins["data"].kind != "flag" and not invocation.call
+    return is_named and any(split.columns for split in invocation.splits)
+
+
 DATA_MISSING_COLUMN = Problem(
     "data-missing-column",
     cause="The job reads a column that the data doesn't have.",
@@ -114,7 +121,12 @@ DATA_MISSING_COLUMN = Problem(
 )
 
 
-@rule(DATA_MISSING_COLUMN, title="The data has the columns that the job reads", applies=has_rows, stops="training")
+@rule(
+    DATA_MISSING_COLUMN,
+    title="The data has the columns that the job reads",
+    applies=lambda facts: has_rows(facts) and not _is_judged_by_its_trainer(facts),
+    stops="training",
+)
 def data_columns(facts: Facts) -> Iterator[Finding | Skip]:
     """This is an error where the job names the column.
 
@@ -130,7 +142,7 @@ def data_columns(facts: Facts) -> Iterator[Finding | Skip]:
         needed = " and ".join(job.task.columns)
         message = f"{job.task.title} needs the columns {needed}, and {data.name} doesn't have them. {has}"
         yield DATA_MISSING_COLUMN.finding("warning", message, f"Name them {needed}.")
-    elif data.layout is None and job.trainer_spec.needs_known_layout:
+    elif data.layout is None and job.trainer_spec.needs_known_layout and job.task.is_modelled:
         title = job.trainer_spec.title
         message = f"{title} reads text, messages, or prompt and completion, and {data.name} has none of them. {has}"
         yield DATA_MISSING_COLUMN.finding("warning", message, "Set dataset_text_field, or rename the columns.")

@@ -58,7 +58,7 @@ _PROBLEMS: dict[Kind, Problem] = {
 @rule(
     *_PROBLEMS.values(),
     title="The trainer takes the job's settings",
-    applies=lambda facts: bool(facts.job.invocation.keys),
+    applies=lambda facts: bool(facts.job.invocation.keys or facts.job.invocation.call),
     stops="training",
 )
 def trainer_starts(facts: Facts) -> Iterator[Finding]:

@@ -38,6 +38,7 @@ class Trainer(NamedTuple):
     other_spellings: Mapping[str, str] = MappingProxyType({})  # of its program, or of a whole command
     classes: Mapping[str, str] = MappingProxyType({})  # its trainer classes, each with its task
     script_helpers: str = ""  # the module with the DEFAULTS of its dataclasses, and the FUNCTIONS that scripts call
+    rewritten_by: tuple[str, ...] = ()  # packages that replace its classes with their own when a script imports them
 
     # How it is started.
     launcher: Literal["accelerate", "torchrun"] = "accelerate"  # that its command starts by itself
@@ -45,6 +46,7 @@ class Trainer(NamedTuple):
     variables: Sequence[Key] = ()  # the environment variables that change its job
     override_form: Literal["--some_key value", "--some-key value", "some_key=value"] = "--some_key value"
     needs: tuple[str, ...] = ()  # libraries, besides torch, transformers and those that the job's settings need
+    start_up: str = ""  # the module whose `started` and `completed` add what its program does before it trains
     skips_version_checks: str = ""  # the variable with which it starts on any versions
 
     # How it takes its arguments.

@@ -60,6 +60,8 @@ class Start(NamedTuple):
         """Return the number of ranks over all machines."""
         if (size := self.machine.env.get("WORLD_SIZE", "")).isdecimal():
             return int(size)
+        if not self.invocation.has_known_ranks:
+            raise UnknownValueError("gpus")
         if self.job.strategy and self.job.is_assumed("gpus") and not self.machine.gpus:
             raise UnknownValueError("gpus")
         return self.job.gpus if self.job.strategy not in (None, "dp") else 1

@@ -12,13 +12,14 @@ from preflight.job.command.launch import Launch
 from preflight.job.command.named_files import with_missing_files
 from preflight.job.command.options import read_arguments
 from preflight.job.command.processes import COUNT_OPTIONS, read_launcher
+from preflight.job.command.script_invocation import with_script_invocation
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
+from preflight.job.command.start_up import as_completed, as_started, variables_of_config
 from preflight.job.command.train_args import without_secrets
 from preflight.job.command.trainer_job import is_open, read_trainer_job
 from preflight.job.configs import under_launcher
 from preflight.job.formats.keys import unknown_keys
-from preflight.job.invocation import Invocation
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Origin
 from preflight.job.script.parsers import UNKNOWN
@@ -45,6 +46,7 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
 
     A job that `is_elsewhere` may name folders that aren't on this machine.
     """
+    launch = as_started(launch, machine)
     variables = {name: value for name, value in launch.variables.items() if UNKNOWN_TEXT not in value}
     machine = _with_variables(machine, {**dict.fromkeys(launch.unset), **launch.variables})
     launcher, its_variables = read_launcher(launch, len(visible_gpus(machine) or ()))
@@ -56,9 +58,11 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
     else:
         environment = {**variables, **_ranks(launch, launcher, machine)}
         request, script = read_script_job(launch, configs, environment, machine)
-        request = request._replace(invocation=Invocation(), files=())  # the script may change any key
+        request = with_script_invocation(request, script, launch)
         changed = {name: value for name, value in script.variables.items() if environment.get(name) != value}
+        changed.update(variables_of_config(request, launch, machine))
         machine, own_quantization = _with_variables(machine, changed), script.own_quantization
+    request = as_completed(request, launch, machine)
 
     request = _with_processes(under_launcher(request, launcher), launcher, launch, configs)
     for name in ("model", "data", "output_dir"):
@@ -129,7 +133,8 @@ def _with_processes(request: Request, launcher: Request, launch: Launch, configs
     has_device_map = "device_map" in layer and layer["device_map"].value
     if has_device_map and "strategy" not in layer and "gpus" in launcher.layer:
         del layer["gpus"]  # its one process spreads the model over every visible card
-    is_one_process = not (launch.launcher or launch.trainer or "srun" in launch.prefixes or "gpus" in configs.layer)
+    starts_launcher = launch.trainer and not launch.is_module
+    is_one_process = not (launch.launcher or starts_launcher or "srun" in launch.prefixes or "gpus" in configs.layer)
     if is_one_process and "strategy" in layer:
         layer["gpus"] = Decision(1, Origin("command", COMMAND, "python"))
     return request._replace(layer=layer)

@@ -169,7 +169,7 @@ def _from_words(words: list[str], launch: Launch, depth: int) -> Launch:
     if name in _SHELLS or name.endswith((".sh", ".slurm", ".sbatch")):
         return _from_shell(rest if name in _SHELLS else words, launch, depth)
     if name.endswith(".py"):
-        return launch._replace(script=words[0], words=tuple(rest))
+        return _target(words, launch, is_module=False)
     launch = launch._replace(program=launch.program or words[0])
     if PYTHON.fullmatch(name):
         options, rest = leading_options([_split_off_module(word) for word in rest[:1]] + rest[1:], ("W", "X", "c"))
@@ -238,6 +238,11 @@ def _by_name(name: str, rest: list[str], launch: Launch) -> Launch:
 def _target(words: list[str], launch: Launch, is_module: bool) -> Launch:
     if not words or (is_module and words[0] in ("pip", "venv")):
         raise NotTrainingError("the training command names no script")
+    module = words[0] if is_module else "." + re.sub(r"[/\\]", ".", words[0]).rpartition(".py")[0]
+    for spelling, command in _other_spellings().items():
+        is_named = module == spelling if is_module else module.endswith(f".{spelling}")
+        if is_named and command in _trainer_by_command():  # the module that a trainer's command would run
+            return launch._replace(command=command, is_module=True, words=tuple(words[1:]))
     if is_module and (words[0] in _other_spellings() or words[0] in _LAUNCHERS):
         return _by_name(*_program(words[0], words[1:]), launch)
     return launch._replace(script=words[0], is_module=is_module, words=tuple(words[1:]))

@@ -44,8 +44,11 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
         counts = {name.lower(): value for name, value in launch.variables.items()}
         is_spread = cards > 1 or "nproc_per_node" in counts or "force_torchrun" in counts
         return _torchrun({"nproc_per_node": "gpu", **counts}) if is_spread else Processes(Request({}), {})
+    if launch.is_module:
+        return Processes(Request({}), {})
     # Its command hands the options that it doesn't know to the launcher.
     options = {name: " ".join(texts) for name, texts in read_arguments(launch.words).texts.items()}
+    options = dict(launch.options) if trainer.start_up else options
     if "nproc_per_node" in options:
         return _torchrun(options)
     named = options.get("accelerate_config")
@@ -120,7 +123,11 @@ def _accelerate(launch: Launch, options: Mapping[str, str], cards: int) -> Proce
         Reading(config, source, {**flags, "gpu_ids": "all"}), os.path.dirname(path or "") or os.curdir
     )
     request = named.overridden_by(own)
-    return Processes(request, {} if cards_picked in ("all", "None") else {VARIABLE: cards_picked})
+    variables = {} if cards_picked in ("all", "None") else {VARIABLE: cards_picked}
+    counts = {key: str({**config, **flags}.get(key, "")) for key in ("num_machines", "num_processes")}
+    if counts["num_machines"] not in ("", "1") and counts["num_processes"].isdecimal():
+        variables["WORLD_SIZE"] = counts["num_processes"]
+    return Processes(request, variables)
 
 
 def _default_config(launch: Launch) -> str | None:

@@ -47,7 +47,7 @@ def read_script_job(
     """Return the job of a command that runs a script. `configs` are those given to preflight itself."""
     arguments = read_arguments(launch.words)
     given = {name: _from_its_folder(value, launch) for name, value in arguments.values.items()}
-    script, name = _script(launch, arguments, environment)
+    script, name = _script(launch, arguments, environment, machine)
     trainer = script.layer["trainer"].value if "trainer" in script.layer else None
     known = {key: value for key, value in given.items() if value is not UNKNOWN}
     passed = {key: _from_its_folder(value, launch) for key, value in script_arguments(script).items()}
@@ -79,7 +79,9 @@ def read_script_job(
     return ScriptJob(request, script)
 
 
-def _script(launch: Launch, arguments: Arguments, environment: Mapping[str, str | None]) -> tuple[Script, str]:
+def _script(
+    launch: Launch, arguments: Arguments, environment: Mapping[str, str | None], machine: Machine
+) -> tuple[Script, str]:
     def read_file(typed: str) -> Mapping[str, Any] | None:
         return read_document(launch.path(typed)) if os.path.isfile(launch.path(typed)) else None
 
@@ -94,7 +96,7 @@ def _script(launch: Launch, arguments: Arguments, environment: Mapping[str, str 
         return unread(f"{name} is not here", RUN_BESIDE), name
     words = tuple(None if UNKNOWN_TEXT in word else word for word in launch.words)
     folders = [start if launch.is_module else os.path.dirname(path), os.path.join(start, "src"), start]
-    invocation = Invocation(words, arguments.texts, arguments.values, environment, read_file)
+    invocation = Invocation(words, arguments.texts, arguments.values, environment, read_file, machine)
     return read_script(path, folders, invocation), os.path.basename(path)
 
 

@@ -6,6 +6,7 @@ import ast
 import operator
 from abc import ABC, abstractmethod
 
+from preflight.job.script import loaded_data
 from preflight.job.script.constants import computed, operated
 from preflight.job.script.state import State
 from preflight.job.script.values import (
@@ -146,6 +147,8 @@ class Expressions(ABC):
         return self.value(index, scope)
 
     def item(self, container: Value, key: Value) -> Value:
+        if isinstance(container, Ref) and self.state[container].kind == loaded_data.KIND:
+            return loaded_data.item(self.state, container, key)
         if isinstance(container, Ref):
             name = text_of(key)
             return None if name is None else chosen_by(self.state[container].fields.get(name), key)

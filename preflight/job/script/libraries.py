@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from types import ModuleType
 
+from preflight.job.script import loaded_data
 from preflight.job.script.constants import is_dtype
 from preflight.job.script.state import State, note_requires_grad
 from preflight.job.script.values import Call, Const, Instance, Ref, Symbol, Value, text_of
@@ -82,6 +83,8 @@ def function(state: State, callee: Symbol, call: Call) -> Value:
         return _from_pretrained(state, Symbol(callee.dotted.rpartition(".")[0]), call)
     if callee.package in ("datasets", "pandas") and "data" not in state[state.facts].fields:
         _note_data(state, name, call)
+    if callee.dotted == "datasets.load_dataset":
+        return loaded_data.load_dataset(state, call)
     if name == "snapshot_download":
         return None if call.get("local_dir") != Const(None) else call.get("repo_id", 0)
     if callee.dotted in _PASS_THROUGH:
@@ -176,6 +179,7 @@ def trainer(state: State, callee: Symbol, call: Call) -> Ref:
     fields = {**call.keywords, "model": call.get("model", 0)}
     if "args" not in fields and len(call.positional) > 1:
         fields["args"] = next((value for value in call.positional if state.thing(value, "arguments")), None)
+    fields["by_position"] = Const(len(call.positional))
     made = state.new(Instance("trainer", fields, call.is_open, callee.dotted))
     state.note(trainer=made)
     return made
@@ -191,6 +195,8 @@ def method(state: State, owner: Value, name: str, call: Call) -> Value:
         state.forget(owner)
     elif isinstance(owner, Ref) and thing and thing.kind == "model":
         return _models_method(state, owner, name, call)
+    elif isinstance(owner, Ref) and thing and thing.kind == loaded_data.KIND:
+        return loaded_data.method(state, owner, name)
     elif name not in _LOGGING:
         hand_over(state, call, name)
     return None
@@ -221,7 +227,7 @@ def _models_method(state: State, model: Ref, name: str, call: Call) -> Value:
 def hand_over(state: State, call: Call, callee: str = "") -> None:
     """Record that code which was not read gets the model or the tokenizer, and may do anything to it."""
     for value in (*call.positional, *call.keywords.values()):
-        if isinstance(value, Ref) and state[value].kind in ("model", "tokenizer"):
+        if isinstance(value, Ref) and state[value].kind in ("model", "tokenizer", loaded_data.KIND):
             state.update(value, {"handed_over": _YES})
             if callee and callee not in _KNOWN_CALLS and state[value].kind == "model":
                 state.update(value, {UNKNOWN_CALLEE + callee: _YES})

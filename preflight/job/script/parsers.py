@@ -8,6 +8,7 @@ from preflight.job.script.constants import FUNCTIONS, computed
 from preflight.job.script.libraries import helpers_of, is_understood, kind_of
 from preflight.job.script.state import State
 from preflight.job.script.values import Call, Const, Instance, Items, Ref, Symbol, Value, items_of, text_of, truth
+from preflight.machine.record import Machine
 
 _DATACLASS_PARSERS = ("HfArgumentParser", "TrlParser")
 _GROUPS = ("add_argument_group", "add_mutually_exclusive_group")
@@ -25,6 +26,7 @@ class Invocation(NamedTuple):
     values: Mapping[str, Any]  # the same as numbers, switches and lists
     environment: Mapping[str, str | None]  # None for a variable that is known to be unset
     read_file: Callable[[str], Mapping[str, Any] | None]
+    machine: Machine  # some defaults depend on its releases
 
 
 class Parsers:
@@ -161,7 +163,7 @@ class Parsers:
             fields = {**dict.fromkeys(_OFF_BY_DEFAULT, LIBRARY_DEFAULT), **fields}
         helpers = helpers_of(Symbol(template.base).package)
         for key, default in helpers.DEFAULTS.get(Symbol(template.base).name, {}).items() if helpers else ():
-            fields.setdefault(key, Const(default, key))
+            fields.setdefault(key, Const(default(self.invocation.machine) if callable(default) else default, key))
         for key, value in (values or {}).items():
             if key in template.own or template.base:
                 fields[key] = _given(key, value)

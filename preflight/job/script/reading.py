@@ -13,6 +13,7 @@ from preflight.base.gaps import Gap
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import Origin
 from preflight.job.script.gaps import script_gaps
+from preflight.job.script.making import Making, making_of
 from preflight.job.script.parsers import LIBRARY_DEFAULT, Invocation
 from preflight.job.script.settings import OF_THE_ADAPTER, OF_THE_MODEL, SET_BY_CALLS, Settings, field
 from preflight.job.script.sources import Sources
@@ -43,6 +44,7 @@ class Script(NamedTuple):
     variables: Mapping[str, str] = MappingProxyType({})  # its environment, once it has set its own
     own_quantization: int | None = None  # the bits that it passes to the model's own `quantize`
     gaps: tuple[Gap, ...] = ()
+    making: Making | None = None  # of its trainer
 
 
 def read_script(path: str, folders: Sequence[str], invocation: Invocation) -> Script:
@@ -101,6 +103,7 @@ def _script(walk: Walk, settings: Settings) -> Script:
         variables={key: text for key, text in zip(environment, map(text_of, environment.values())) if text is not None},
         own_quantization=bits.value if isinstance(bits, Const) and bits.value in (4, 8) else None,
         gaps=tuple(script_gaps(settings, model, trainer, arguments, uses_models_loss=any(map(_takes_loss, nodes)))),
+        making=trainer and making_of(state, trainer, walk.sources.trees[0], nodes),
     )
 
 

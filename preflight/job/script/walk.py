@@ -174,6 +174,7 @@ class Walk(Statements):
         kind = libraries.kind_of(own_class.base)
         if kind == "trainer" or libraries.is_trainers_call(self.state, call):
             trainer = libraries.trainer(self.state, Symbol(own_class.base), call)
+            self.state.update(trainer, {"is_subclass": Const(True)})
             if any(name in own_class.fields for name in _STEP_METHODS):
                 self.state.update(trainer, {"compute_loss_func": Const(True)})
             return trainer

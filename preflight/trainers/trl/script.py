@@ -1,19 +1,34 @@
-"""What TRL's helpers give a script that calls them, as read from trainer/utils.py and model_config.py."""
+"""What TRL's helpers give a script that calls them, as read from its utils.py and model_config.py."""
 
 from __future__ import annotations
 
 from preflight.job.script.state import State
-from preflight.job.script.values import Call, Const, Instance, Value, chosen_by, truth
+from preflight.job.script.values import Call, Const, Instance, Value, chosen_by, is_none, truth
+from preflight.machine.record import Machine
+from preflight.trainers.trl.releases import is_in
 
-# The defaults of its dataclasses that no release has changed.
+
+def _dtype(machine: Machine) -> str | None:
+    return "float32" if is_in(machine, "", "0.27-") else None
+
+
+# The defaults of its dataclasses. A function gives one that depends on the release.
 DEFAULTS = {
     "ModelConfig": {
         **dict.fromkeys(("use_peft", "use_dora", "load_in_4bit", "load_in_8bit", "use_bnb_nested_quant"), False),
-        **dict.fromkeys(("attn_implementation", "lora_target_modules", "lora_modules_to_save")),
+        **dict.fromkeys(("attn_implementation", "lora_target_modules", "lora_modules_to_save", "torch_dtype")),
+        "dtype": _dtype,
         "lora_r": 16,
         "lora_dropout": 0.05,
+        "lora_task_type": "CAUSAL_LM",
         "trust_remote_code": False,
-    }
+    },
+    "ScriptArguments": {
+        "dataset_config": None,
+        "dataset_train_split": "train",
+        "dataset_test_split": "test",
+        "dataset_streaming": False,
+    },
 }
 _LORA_FIELDS = {
     "r": "lora_r",
@@ -21,6 +36,7 @@ _LORA_FIELDS = {
     "target_modules": "lora_target_modules",
     "modules_to_save": "lora_modules_to_save",
     "use_dora": "use_dora",
+    "task_type": "lora_task_type",
 }
 
 
@@ -40,12 +56,30 @@ def get_quantization_config(state: State, call: Call) -> Value:
         return None
     if not any(map(truth, switches.values())):
         return Const(None)
+    older_name = config.fields.get("torch_dtype")
     fields = {
         **switches,
-        "bnb_4bit_compute_dtype": config.fields.get("dtype") or config.fields.get("torch_dtype"),
+        "bnb_4bit_compute_dtype": config.fields.get("dtype") if is_none(older_name) else older_name,
         "bnb_4bit_use_double_quant": config.fields.get("use_bnb_nested_quant"),
     }
     return state.new(Instance("quantization", fields, base="transformers.BitsAndBytesConfig"))
 
 
-FUNCTIONS = {function.__name__: function for function in (get_peft_config, get_quantization_config)}
+def get_kbit_device_map(state: State, call: Call) -> Value:
+    """Return the map that puts the whole model on the process's own GPU."""
+    return state.new(Instance("dict", {"": None}))
+
+
+def from_pretrained(state: State, call: Call) -> Value:
+    """Return a model with a value head. Those are its only language models with this method."""
+    keywords = {"adapter" if key == "peft_config" else key: value for key, value in call.keywords.items()}
+    fields = {**keywords, "name": call.get("pretrained_model_name_or_path", 0)}
+    model = state.new(Instance("model", fields, call.is_open, "trl.AutoModelForCausalLMWithValueHead"))
+    state.note(**{"other_model" if "model" in state[state.facts].fields else "model": model})
+    return model
+
+
+FUNCTIONS = {
+    function.__name__: function
+    for function in (get_peft_config, get_quantization_config, get_kbit_device_map, from_pretrained)
+}

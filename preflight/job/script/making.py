@@ -1,0 +1,72 @@
+"""How a script makes its trainer: the class, and what it passes to it."""
+
+from __future__ import annotations
+
+import ast
+from typing import Iterator, NamedTuple, Sequence
+
+from preflight.job.invocation import Passed, TrainerCall
+from preflight.job.script import loaded_data
+from preflight.job.script.state import State
+from preflight.job.script.values import Const, Function, Instance, Symbol, Value, is_none, items_of, truth
+from preflight.trainers import trainer_named, trainer_of_package
+
+_NOTES = ("by_position", "is_subclass")  # the reader's own fields of a trainer
+_DETAILS = ("task_type", "num_labels")  # of an adapter's config, and of a model
+
+
+class Making(NamedTuple):
+    class_name: str
+    call: TrainerCall
+    assigned: frozenset[str]  # the attributes that the script sets anywhere, on any object
+
+
+def making_of(state: State, trainer: Instance, main: ast.Module, nodes: Sequence[ast.AST]) -> Making | None:
+    """Return how the trainer is made, or None for a class of an unknown package. `nodes` are all that were read."""
+    package = Symbol(trainer.base).package
+    owner = trainer_of_package(package)
+    if owner is None:
+        return None
+    by_position = trainer.fields.get("by_position")
+    call = TrainerCall(
+        {key: _passed(state, value) for key, value in trainer.fields.items() if key not in _NOTES},
+        is_open=trainer.is_open or by_position not in (Const(0), Const(1)),
+        is_subclass="is_subclass" in trainer.fields,
+        is_rewritten=not set(_packages(nodes)).isdisjoint(trainer_named(owner).rewritten_by),
+        imports=tuple(_names_from(package, main)),
+    )
+    assigned = (node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+    return Making(Symbol(trainer.base).name, call, frozenset(assigned))
+
+
+def _passed(state: State, value: Value) -> Passed:
+    items, thing = items_of(value), state.thing(value)
+    if items is not None:
+        return Passed("list", details={"length": len(items)})
+    if isinstance(value, Const):
+        return Passed("none" if is_none(value) else "constant")
+    if thing is None:
+        return Passed("function" if isinstance(value, Function) else "")
+    if thing.kind == loaded_data.KIND:
+        return Passed(thing.kind, details=loaded_data.details_of(thing))
+    details = {key: item.value for key, item in thing.fields.items() if key in _DETAILS and isinstance(item, Const)}
+    if state.thing(thing.fields.get("adapter")) and not truth(thing.fields.get("handed_over")):
+        details["has_adapter"] = True
+    if thing.own:
+        details["is_subclass"] = True
+    return Passed(thing.kind, Symbol(thing.base).name, details)
+
+
+def _packages(nodes: Sequence[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (Symbol(alias.name).package for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield Symbol(node.module or "").package
+
+
+def _names_from(package: str, main: ast.Module) -> Iterator[str]:
+    """Yield the names that the script imports from the package, outside any branch."""
+    for node in main.body:
+        if isinstance(node, ast.ImportFrom) and not node.level and Symbol(node.module or "").package == package:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)

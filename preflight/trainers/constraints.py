@@ -1,0 +1,148 @@
+"""Rules that are rows of a table: the settings that a trainer refuses together, and the packages that options need."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Union
+
+from preflight.base.versions import Release, dotted, release
+from preflight.job.formats.reading import plain_word
+from preflight.job.invocation import Kind, Refusal
+from preflight.trainers.start import Start, TrainerRule
+
+
+class Condition(NamedTuple):
+    """Something that may be true of a start."""
+
+    find: Callable[[Start], str]  # gives the words for it where it is true, and otherwise ""
+    key: str = ""
+    is_absence: bool = False
+
+
+When = Union[Condition, str]  # a bare key means that it is on
+
+
+def _shown(start: Start, key: str, default: object = None) -> str:
+    value = start.get(key, default)
+    return key if isinstance(value, (bool, list, dict)) else f"{key} {plain_word(value)}"
+
+
+def on(*keys: str) -> Condition:
+    """Return the condition that any of these keys is on."""
+    return Condition(lambda start: next((key for key in keys if start.is_on(key)), ""), keys[0])
+
+
+def given(key: str) -> Condition:
+    """Return the condition that the key has a value, even false or 0."""
+    return Condition(lambda start: key if start.has(key) else "", key)
+
+
+def turned_off(key: str) -> Condition:
+    """Return the condition that the key is given, and is false or 0."""
+    return Condition(lambda start: f"{key} {start.word(key)}" if start.has(key) and not start.is_on(key) else "", key)
+
+
+def without(*keys: str) -> Condition:
+    """Return the condition that none of these keys is on."""
+    return Condition(lambda start: "" if any(map(start.is_on, keys)) else " or ".join(keys), keys[0], is_absence=True)
+
+
+def one_of(key: str, *words: str, default: str = "") -> Condition:
+    return Condition(lambda start: _shown(start, key, default) if start.word(key, default) in words else "", key)
+
+
+def other_than(key: str, *words: str, default: str = "") -> Condition:
+    """Return the condition that the key has a value, and that it is none of these words."""
+    return Condition(lambda start: "" if start.word(key, default) in ("", *words) else _shown(start, key, default), key)
+
+
+def above(key: str, number: float, *, default: float = 0) -> Condition:
+    return Condition(lambda start: _shown(start, key, default) if start.number(key, default) > number else "", key)
+
+
+def fact(words: str, is_true: Callable[[Start], object], *, is_absence: bool = False) -> Condition:
+    """Return a condition that no one key tells."""
+    return Condition(lambda start: words if is_true(start) else "", is_absence=is_absence)
+
+
+def older(package: str, *wanted: int) -> Condition:
+    return fact(f"{package} before {dotted(wanted)}", lambda start: not start.at_least(package, *wanted))
+
+
+def is_sharded_by(start: Start, *strategies: str) -> bool:
+    return start.job.strategy in strategies and not start.job.is_assumed("strategy")
+
+
+ZERO3 = fact("DeepSpeed ZeRO-3", lambda start: is_sharded_by(start, "zero3"))
+
+
+def _condition(when: When) -> Condition:
+    return on(when) if isinstance(when, str) else when
+
+
+def in_releases(rule: TrainerRule, since: Release = (), before: Release = ()) -> TrainerRule:
+    """Return the rule for these releases of the trainer.
+
+    A development build of the first release may be older than the check, so there it is only a warning.
+    """
+
+    def bounded(start: Start) -> Iterator[Refusal]:
+        package = start.job.trainer_spec.package
+        if not start.at_least(package, *since) or (before and start.at_least(package, *before)):
+            return
+        version = start.machine.packages.get(package, "")
+        is_early = since and "dev" in version and release(version) == release(dotted(since))
+        for refusal in rule(start):
+            yield refusal._replace(fails_if="this development build has that check") if is_early else refusal
+
+    return bounded
+
+
+def refuses(
+    *conditions: When,
+    fix: Mapping[str, Any] | str = "",
+    kind: Kind = "conflict",
+    since: Release = (),
+    before: Release = (),
+) -> TrainerRule:
+    """Return the rule that these conditions are not all true.
+
+    `fix` is the keys to set, or a sentence. Without one, the fix deletes the first condition's key.
+    """
+    parts = [_condition(when) for when in conditions]
+
+    def rule(start: Start) -> Iterator[Refusal]:
+        found = []
+        for part in parts:
+            found.append(part.find(start))
+            if not found[-1]:
+                return
+        if kind == "missing" and not start.invocation.program:
+            return  # the command may give it
+        present = [words for part, words in zip(parts, found) if not part.is_absence]
+        absent = [words for part, words in zip(parts, found) if part.is_absence]
+        subject, *others = present or ["to start"]
+        clauses = [subject, *(["with " + " and ".join(others)] if others else []), *map("without {}".format, absent)]
+        key = found[0] if found[0] in start.invocation.keys else parts[0].key
+        remedy = (fix or f"Delete {start.place(key)}.") if isinstance(fix, str) else f"Set {start.setting(fix)}"
+        yield Refusal(kind, f"{start.job.trainer_spec.title} refuses {' '.join(clauses)}.", remedy)
+
+    return in_releases(rule, since, before)
+
+
+def needs_package(
+    when: When, package: str, *least: int, since: Release = (), before: Release = (), fix: str = ""
+) -> TrainerRule:
+    """Return the rule that an option's package is installed, in this release or later.
+
+    `fix` is for a package that is not on the index.
+    """
+    requirement = f"{package}>={dotted(least)}" if least else package
+
+    def rule(start: Start) -> Iterator[Refusal]:
+        option = _condition(when).find(start)
+        if option and (start.lacks(package) or not start.at_least(package, *least)):
+            installed = start.machine.packages.get(package)
+            state = f"and {installed} is installed" if installed else "which is not installed"
+            yield Refusal("package", f"{option} needs {requirement}, {state}.", fix, () if fix else (requirement,))
+
+    return in_releases(rule, since, before)

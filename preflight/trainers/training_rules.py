@@ -1,0 +1,34 @@
+"""What transformers' Trainer refuses, whichever trainer builds on it. Each trainer passes its own keys."""
+
+from __future__ import annotations
+
+import os
+from typing import Callable, Iterator
+
+from preflight.job.formats.reading import Reading
+from preflight.job.invocation import Refusal
+from preflight.trainers.start import Start
+
+
+def stream_has_steps(start: Start, subject: str) -> Iterator[Refusal]:
+    """Yield a refusal unless the job says how many steps it takes. `subject` is the dataset that streams."""
+    if start.number("max_steps", -1) <= 0:
+        message = f"{subject} streams, so it has no length, and the Trainer needs max_steps."
+        yield Refusal("missing", message, f"Set {start.setting({'max_steps': 1000})}, or as many as you want.")
+
+
+def expect_deepspeed_file(reading: Reading, key: str = "deepspeed") -> None:
+    named = reading.get(key)
+    if isinstance(named, str) and named.lower().endswith(".json"):  # other text may be the config itself, encoded
+        reading.expect_file(key, named)
+
+
+def expect_checkpoint(reading: Reading, path_of: Callable[[str], str], key: str = "resume_from_checkpoint") -> None:
+    """Record the checkpoint that the Trainer will resume from. True stands for the last one in output_dir."""
+    named, folder = reading.get(key), reading.get("output_dir")
+    if isinstance(named, str):
+        reading.expect_file(key, named)
+    elif named is True and isinstance(folder, str):
+        names = os.listdir(path_of(folder)) if os.path.isdir(path_of(folder)) else ()
+        if not any(name.startswith("checkpoint-") for name in names):
+            reading.expect_file(key, os.path.join(folder, "checkpoint-*"))

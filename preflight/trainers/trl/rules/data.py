@@ -1,0 +1,130 @@
+"""Whether the rows that reach a trainer are of the kind that it takes."""
+
+from __future__ import annotations
+
+from typing import Iterator, Mapping
+
+from preflight.job.formats.splits import CHAT, OTHER, SHAREGPT, TEXT
+from preflight.job.invocation import Refusal, Split
+from preflight.model.architecture.components import untraced_inputs
+from preflight.trainers.start import Start, TrainerRule
+from preflight.trainers.training_rules import stream_has_steps
+from preflight.trainers.trl.rules.scope import by, class_at, is_command, is_within, listed, passed
+
+# With one of these, a script's own code gets the rows first.
+_OWN_READERS = ("data_collator", "formatting_func", "environment_factory", "rollout_func")
+_PAIR = ("chosen", "rejected")
+_TEXT_COLUMNS = ("prompt", "completion", *_PAIR)
+_READ_CONTENT = ("accuracy_reward", "reasoning_accuracy_reward", "think_format_reward")
+_MOST_COLUMNS = 12
+
+
+def _splits(start: Start) -> list[Split]:
+    """Return the splits whose columns are known, and which the trainer reads by itself."""
+    has_own_reader = start.invocation.call and any(passed(start, name).kind != "none" for name in _OWN_READERS)
+    if has_own_reader or start.is_on("dataset_kwargs"):
+        return []
+    return [split for split in start.invocation.splits if split.columns]
+
+
+def _lacks(start: Start, split: Split, needed: str, fix: str = "") -> Refusal:
+    columns = ", ".join(f"{column:.40}" for column in list(split.columns)[:_MOST_COLUMNS])
+    message = f"{split.name} has the columns {columns}, and {class_at(start).name}Trainer needs {needed}."
+    return Refusal("dataset", message, fix or "Rename or convert its columns.")
+
+
+def _has_one_of(*layouts: str) -> TrainerRule:
+    """Return the rule that the rows have all the columns of one layout. The first two are named in the message."""
+
+    def rule(start: Start) -> Iterator[Refusal]:
+        for split in _splits(start):
+            if not any(set(layout.split()) <= set(split.columns) for layout in layouts):
+                yield _lacks(start, split, ", or else ".join(layout.replace(" ", " and ") for layout in layouts[:2]))
+
+    return rule
+
+
+def _is_conversational(columns: Mapping[str, str]) -> bool:
+    return any(columns.get(name) == CHAT for name in ("messages", *_TEXT_COLUMNS))
+
+
+def sft_finds_its_text(start: Start) -> Iterator[Refusal]:
+    field, is_strict = str(start.get("dataset_text_field", "text")), is_within(start, "0.19-")
+    for split in _splits(start):
+        columns = split.columns
+        has_turns = columns.get("messages") == CHAT or columns.get("conversations") == SHAREGPT
+        if {"input_ids", "image", "images"}.intersection(columns) or {"prompt", "completion"} <= set(columns):
+            continue
+        if "prompt" in columns and is_strict:
+            yield _lacks(start, split, "a completion for each prompt", "Delete the prompt column, or add completion.")
+        elif has_turns or field in columns:
+            continue
+        elif not {"messages", "conversations"}.intersection(columns):
+            texts = [name for name, kind in columns.items() if kind == TEXT]
+            fix = f"Set {start.setting({'dataset_text_field': texts[0]})}" if len(texts) == 1 else ""
+            yield _lacks(start, split, f"{field:.40}, or messages, or prompt and completion", fix)
+        elif is_strict:
+            yield _lacks(start, split, "messages with role and content, or conversations with from and value")
+
+
+def assistant_has_turns(start: Start) -> Iterator[Refusal]:
+    for split in _splits(start) if start.is_on("assistant_only_loss") else ():
+        if split.is_for_training and not _is_conversational(split.columns):
+            message = f"assistant_only_loss needs messages with role and content. {split.name} has none."
+            yield Refusal("dataset", message, f"Set {start.setting({'assistant_only_loss': False})}")
+
+
+def _can_be_joined(*others: str) -> TrainerRule:
+    """Return the rule that these columns are of the prompt's kind, since the trainer adds each to it."""
+
+    def rule(start: Start) -> Iterator[Refusal]:
+        for split in _splits(start):
+            kinds = {name: split.columns[name] for name in ("prompt", *others) if name in split.columns}
+            other = next((name for name in kinds if kinds[name] not in (kinds.get("prompt"), OTHER)), None)
+            if other and kinds.get("prompt") in (TEXT, CHAT) and not any("ids" in name for name in split.columns):
+                message = f"{split.name} has {kinds['prompt']} in prompt, and {kinds[other]} in {other}."
+                yield Refusal("dataset", message, "Make both text, or both lists of messages with role and content.")
+
+    return rule
+
+
+def model_takes_images(start: Start) -> Iterator[Refusal]:
+    shape = start.model and not start.model.shape_is_inferred and start.model.shape
+    for split in _splits(start) if shape and not untraced_inputs(shape) else ():
+        if column := next((name for name in ("image", "images") if name in split.columns), None):
+            message = f"{split.name} has the column {column}, and the model takes only text."
+            yield Refusal("dataset", message, "Delete that column, or train a vision-language model.")
+
+
+def rewards_find_their_columns(start: Start) -> Iterator[Refusal]:
+    functions = [name for name in listed(start, "reward_funcs") if name in _READ_CONTENT] if is_command(start) else []
+    for split in _splits(start) if functions else ():
+        if split.columns.get("prompt") == TEXT:
+            message = f"{functions[0]} reads messages, and the prompts are plain text. {split.name} doesn't suit it."
+            yield Refusal("dataset", message, "Make each prompt a list of messages with role and content.")
+        elif "solution" not in split.columns and (checking := [name for name in functions if "accuracy" in name]):
+            message = f"{split.name} has no column solution, which {checking[0]} reads."
+            yield Refusal("dataset", message, "Name the column with the right answers solution.")
+
+
+def streams_have_an_end(start: Start) -> Iterator[Refusal]:
+    streaming = [split for split in start.invocation.splits if split.streams and split.is_for_training]
+    if streaming:
+        yield from stream_has_steps(start, streaming[0].name)
+
+
+RULES = (
+    *by({"SFT": "0.12-"}, sft_finds_its_text),
+    *by({"SFT": "0.19-"}, assistant_has_turns, _can_be_joined("completion")),
+    *by({"DPO ORPO CPO": "0.12-"}, _has_one_of("chosen rejected")),
+    *by({"DPO": "0.29-", "Reward": "0.24-"}, _can_be_joined(*_PAIR)),
+    *by({"KTO": "0.12-"}, _has_one_of("prompt completion label", "chosen rejected")),
+    *by({"KTO": "0.12-"}, _can_be_joined("completion")),
+    *by(
+        {"Reward": "0.24-"},
+        _has_one_of("chosen rejected", "chosen_ids rejected_ids", "chosen_input_ids rejected_input_ids"),
+    ),
+    *by({"GRPO": "-", "RLOO": "0.22-", "Distillation": "1.10-"}, _has_one_of("prompt"), rewards_find_their_columns),
+    *by({"SFT": "0.24-", "DPO": "0.29-", "KTO": "1.6-"}, model_takes_images),
+    *by({"SFT DPO KTO Reward": "-", "GRPO RLOO": "1.9-"}, streams_have_an_end, survives="a rewrite"),
+)
