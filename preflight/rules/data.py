@@ -106,10 +106,8 @@ def data_loads(facts: Facts) -> Iterator[Finding | Skip]:
 
 
 def _is_judged_by_its_trainer(facts: Facts) -> bool:
-    """Return whether a command's own rules have seen the columns of this data."""
-    invocation = facts.job.invocation
-    is_named = facts.job.origins["data"].kind != "flag" and not invocation.call
-    return is_named and any(split.columns for split in invocation.splits)
+    """Return whether the trainer's own rules have seen the columns of this data."""
+    return any(split.columns for split in facts.job.invocation.splits) and facts.job.origins["data"].kind != "flag"
 
 
 DATA_MISSING_COLUMN = Problem(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Union
+from typing import Any, Callable, Iterator, Literal, Mapping, NamedTuple, Union
 
 from preflight.base.versions import Release, dotted, release
 from preflight.job.formats.reading import plain_word
@@ -15,7 +15,7 @@ class Condition(NamedTuple):
 
     find: Callable[[Start], str]  # gives the words for it where it is true, and otherwise ""
     key: str = ""
-    is_absence: bool = False
+    role: Literal["present", "absent", "unsaid"] = "present"  # in the message
 
 
 When = Union[Condition, str]  # a bare key means that it is on
@@ -43,7 +43,18 @@ def turned_off(key: str) -> Condition:
 
 def without(*keys: str) -> Condition:
     """Return the condition that none of these keys is on."""
-    return Condition(lambda start: "" if any(map(start.is_on, keys)) else " or ".join(keys), keys[0], is_absence=True)
+    return Condition(lambda start: "" if any(map(start.is_on, keys)) else " or ".join(keys), keys[0], "absent")
+
+
+def absent(condition: Condition, words: str) -> Condition:
+    return Condition(lambda start: "" if condition.find(start) else words, condition.key, "absent")
+
+
+def unless(*exceptions: When) -> Condition:
+    """Return the condition that none of these is true, which the message leaves out."""
+    return Condition(
+        lambda start: "" if any(_condition(each).find(start) for each in exceptions) else "-", role="unsaid"
+    )
 
 
 def one_of(key: str, *words: str, default: str = "") -> Condition:
@@ -61,7 +72,7 @@ def above(key: str, number: float, *, default: float = 0) -> Condition:
 
 def fact(words: str, is_true: Callable[[Start], object], *, is_absence: bool = False) -> Condition:
     """Return a condition that no one key tells."""
-    return Condition(lambda start: words if is_true(start) else "", is_absence=is_absence)
+    return Condition(lambda start: words if is_true(start) else "", role="absent" if is_absence else "present")
 
 
 def older(package: str, *wanted: int) -> Condition:
@@ -118,10 +129,10 @@ def refuses(
                 return
         if kind == "missing" and not start.invocation.program:
             return  # the command may give it
-        present = [words for part, words in zip(parts, found) if not part.is_absence]
-        absent = [words for part, words in zip(parts, found) if part.is_absence]
+        present = [words for part, words in zip(parts, found) if part.role == "present"]
+        lacking = [words for part, words in zip(parts, found) if part.role == "absent"]
         subject, *others = present or ["to start"]
-        clauses = [subject, *(["with " + " and ".join(others)] if others else []), *map("without {}".format, absent)]
+        clauses = [subject, *(["with " + " and ".join(others)] if others else []), *map("without {}".format, lacking)]
         key = found[0] if found[0] in start.invocation.keys else parts[0].key
         remedy = (fix or f"Delete {start.place(key)}.") if isinstance(fix, str) else f"Set {start.setting(fix)}"
         yield Refusal(kind, f"{start.job.trainer_spec.title} refuses {' '.join(clauses)}.", remedy)

@@ -9,12 +9,35 @@ from preflight.job.formats.reading import Reading
 from preflight.job.invocation import Refusal
 from preflight.trainers.start import Start
 
+# Each scheduler needs one of these options, here with a usual value.
+_SCHEDULER_OPTIONS = {
+    "cosine_with_min_lr": {"min_lr_rate": 0.1, "min_lr": 1e-6},
+    "cosine_warmup_with_min_lr": {"min_lr_rate": 0.1, "min_lr": 1e-6},
+    "warmup_stable_decay": {"num_decay_steps": 100},
+}
+
 
 def stream_has_steps(start: Start, subject: str) -> Iterator[Refusal]:
     """Yield a refusal unless the job says how many steps it takes. `subject` is the dataset that streams."""
     if start.number("max_steps", -1) <= 0:
         message = f"{subject} streams, so it has no length, and the Trainer needs max_steps."
         yield Refusal("missing", message, f"Set {start.setting({'max_steps': 1000})}, or as many as you want.")
+
+
+def scheduler_has_its_options(start: Start) -> Iterator[Refusal]:
+    name, options = start.word("lr_scheduler_type"), start.get("lr_scheduler_kwargs", {})
+    needed = _SCHEDULER_OPTIONS.get(name, {})
+    if needed and isinstance(options, dict) and options.keys().isdisjoint(needed):
+        key, example = next(iter(needed.items()))
+        message = f"lr_scheduler_type {name} needs {' or '.join(needed)} in lr_scheduler_kwargs."
+        yield Refusal("missing", message, f'Add "{key}" to lr_scheduler_kwargs, such as {example}.')
+
+
+def context_has_workers(start: Start) -> Iterator[Refusal]:
+    key = "dataloader_multiprocessing_context"
+    if start.is_on(key) and not start.number("dataloader_num_workers"):
+        message = f"{start.place(key)} can be set only with workers, and dataloader_num_workers is 0."
+        yield Refusal("conflict", message, f"Raise it, or delete {key}.")
 
 
 def expect_deepspeed_file(reading: Reading, key: str = "deepspeed") -> None:

@@ -12,7 +12,8 @@ from preflight.job.formats.first_rows import first_rows
 
 Files = Mapping[str, Sequence[str]]  # by split
 
-TEXT, CHAT, SHAREGPT, OTHER = "text", "conversations", "conversations with from and value", "other values"
+TEXT, CHAT, SHAREGPT = "text", "conversations", "conversations with from and value"
+OBJECT, OTHER = "single objects", "other values"
 BUILDERS = ("json", "csv", "parquet", "text", "arrow")
 _WORDS = {
     "train": "train|training",
@@ -90,4 +91,4 @@ def _kind_of(value: Any) -> str:
         return CHAT
     if "from" in turn and "value" in turn:
         return SHAREGPT
-    return TEXT if isinstance(value, str) else OTHER
+    return TEXT if isinstance(value, str) else OBJECT if isinstance(value, dict) else OTHER

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from preflight.job.formats.reading import Reading, plain_word
 from preflight.job.formats.splits import (
@@ -16,11 +16,14 @@ from preflight.job.formats.splits import (
     splits_in_folder,
 )
 from preflight.job.invocation import NamedFile, Passed, Refusal, Split
+from preflight.machine.record import Machine
+from preflight.trainers.trl.releases import is_in
 
-_ENTRY_FIELDS = ("path", "name", "data_dir", "data_files", "split", "columns", "fraction")
+_ENTRY_FIELDS = ("path", "name", "data_dir", "data_files", "split", "columns", "fraction")  # the last came in 1.8
 _HUB_NAME = re.compile(r"\w[\w.-]*(?:/\w[\w.-]*)?")
 _DATA_FILE = re.compile(r"\.(jsonl?|csv|parquet|txt)$")
-_ALIKE = 0.85
+_USUAL_FOLDERS = ("data/", "dataset/", "datasets/")
+_ALIKE = 0.85  # difflib's ratio for a slip of the hand
 
 
 class Loader:
@@ -54,7 +57,7 @@ class Loader:
             if found == {}:
                 self.refuse(f"{place} names the folder {path}, which has no data files.", "Put the data there.")
             return found or None
-        elif not _HUB_NAME.fullmatch(path) or _DATA_FILE.search(path) or _is_mistyped(here):
+        elif _is_meant_for_this_disk(path, here):
             self.reading.files.append(NamedFile(place, path))
         return None
 
@@ -71,24 +74,29 @@ class Loader:
         return Split(name, columns=columns, rows=None if split[2] else rows)
 
 
-def _is_mistyped(path: str) -> bool:
-    """Return whether a folder of nearly this name is here, so that no dataset on the hub is meant."""
+def _is_meant_for_this_disk(path: str, here: str) -> bool:
+    """Return whether a name that is not on this disk is no name on the hub either."""
     from difflib import get_close_matches
 
-    parent, name = os.path.split(path)
-    if not os.path.isdir(parent or os.curdir):
-        return False
-    near = get_close_matches(name, os.listdir(parent or os.curdir), cutoff=_ALIKE)
-    return not parent.count(os.sep) and any(os.path.isdir(os.path.join(parent, other)) for other in near)
+    if not _HUB_NAME.fullmatch(path) or _DATA_FILE.search(path) or path.startswith(_USUAL_FOLDERS):
+        return True
+    parent = os.path.dirname(here) or os.curdir
+    near = (
+        get_close_matches(path, os.listdir(parent), cutoff=_ALIKE) if "/" not in path and os.path.isdir(parent) else ()
+    )
+    return any(os.path.isdir(os.path.join(parent, other)) for other in near)
 
 
-def splits_of_command(loader: Loader, *, evaluates: bool, can_stream: bool) -> Iterator[Split]:
+def splits_of_command(loader: Loader, name: str, machine: Machine) -> Iterator[Split]:
     """Yield the splits that one of TRL's own scripts picks from dataset_name, or from the mixture in datasets."""
     reading = loader.reading
     train, test = reading.get("dataset_train_split") or "train", reading.get("dataset_test_split") or "test"
     path = reading.get("dataset_name")
+    evaluates = reading.is_set("eval_strategy") or reading.is_set("evaluation_strategy")
     if isinstance(reading.get("datasets"), list):
-        yield from _mixture(loader, reading.get("datasets"))
+        yield from _mixture(
+            loader, reading.get("datasets"), _ENTRY_FIELDS[: None if is_in(machine, name, "1.8-") else -1]
+        )
         splits = ("train",) if reading.get("test_split_size") is None else ("train", "test")
         mixed = dict.fromkeys(splits, ())
         loader.split("The mixture in datasets", mixed, train)
@@ -99,22 +107,23 @@ def splits_of_command(loader: Loader, *, evaluates: bool, can_stream: bool) -> I
         if files and reading.word("dataset_config") not in ("", "default"):
             message = f"{reading.place('dataset_config')} names a subset, and the folder {path} has none."
             loader.refuse(message, "Delete dataset_config.")
+        can_stream = is_in(machine, name, "0.19-" if name == "DPO" else "0.22-")
         streams = can_stream and reading.is_set("dataset_streaming")
-        yield loader.split(f"The dataset {path}", files, train)._replace(streams=streams)
+        yield loader.split(f"The dataset {path!r}", files, train)._replace(streams=streams)
         if evaluates:
-            split = loader.split(f"The dataset {path}", files, test, 'set eval_strategy to "no"')
-            yield split._replace(name=f"The {plain_word(test)} split of {path}", is_for_training=False)
+            split = loader.split(f"The dataset {path!r}", files, test, 'set eval_strategy to "no"')
+            yield split._replace(name=f"The {plain_word(test)} split of {path!r}", is_for_training=False)
 
 
-def _mixture(loader: Loader, entries: list[Any]) -> Iterator[Split]:
+def _mixture(loader: Loader, entries: list[Any], fields: Sequence[str]) -> Iterator[Split]:
     reading = loader.reading
     place, streams = reading.place("datasets"), reading.is_set("streaming")
     for number, entry in enumerate(entries, 1):
         if not isinstance(entry, Mapping) or not isinstance(entry.get("path"), str):
             loader.refuse(f"Entry {number} of {place} has no path.", "Write each entry as `- path: NAME`.")
-        elif unknown := [plain_word(key) for key in entry if key not in _ENTRY_FIELDS]:
-            fix = f"An entry takes only {', '.join(_ENTRY_FIELDS)}."
-            loader.refuse(f"Entry {number} of {place} has the key {unknown[0]}, which TRL doesn't know.", fix)
+        elif unknown := [plain_word(key) for key in entry if key not in fields]:
+            fix = f"An entry takes only {', '.join(fields)}."
+            loader.refuse(f"Entry {number} of {place} has the key {unknown[0]}, which this TRL doesn't know.", fix)
         else:
             yield _entry(loader, f"Entry {number} of {place}", entry)._replace(streams=streams, rows=None)
     shares = [isinstance(entry, Mapping) and entry.get("fraction") is not None for entry in entries]

@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Mapping
+from typing import Any, Iterator, Mapping
 
 from preflight.base.errors import InputError
 from preflight.job.command.launch import Launch
 from preflight.job.command.options import read_arguments
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.keys import Situation
-from preflight.job.formats.reading import Reading, is_off
+from preflight.job.formats.reading import Reading
 from preflight.job.formats.splits import CHAT, SHAREGPT
-from preflight.job.invocation import Invocation, NamedFile, Refusal
+from preflight.job.invocation import Invocation, Passed, Refusal
 from preflight.job.layer import Decision, Layer, Request
 from preflight.job.record import FROM_COMMAND, Origin
 from preflight.job.values import number_in
-from preflight.machine.packages import presence
 from preflight.machine.record import Machine
-from preflight.trainers.training_rules import expect_checkpoint, expect_deepspeed_file
 from preflight.trainers.trl import SPEC
 from preflight.trainers.trl.classes import class_of
 from preflight.trainers.trl.datasets import Loader, splits_of_command, splits_of_script
 from preflight.trainers.trl.keys import LAUNCHER_KEYS
+from preflight.trainers.trl.named_files import look_at_files
 from preflight.trainers.trl.releases import DROPS_LAUNCHER_OPTIONS, DROPS_LOADING_OPTIONS, DROPS_MODEL_CONFIG, is_in
 
 _LOADING_SETTINGS = ("quant", "dtype", "attn", "double_quant")
+_OF_THE_DATA = ("dataset", "eval_strategy", "streaming", "test_split_size")
+_STRATEGIES = ("eval_strategy", "save_strategy", "logging_strategy")
 _USUAL_PROMPT = 512  # tokens; the limit of the releases that had one
 
 
 def started(launch: Launch, machine: Machine) -> Launch:
     """Return the launch with its config's `env` section, and with the options that the command hands to a launcher."""
     arguments = read_arguments(launch.words)
-    config = _config_of(launch, arguments.values.get("config"))
+    config = _config_of(launch)
     if isinstance(config.get("env"), dict):
         variables = {str(name): str(value) for name, value in config["env"].items()}
         launch = launch._replace(variables={**launch.variables, **variables})
@@ -50,7 +51,8 @@ def started(launch: Launch, machine: Machine) -> Launch:
     return launch._replace(options=options)
 
 
-def _config_of(launch: Launch, path: object) -> Mapping[str, Any]:
+def _config_of(launch: Launch) -> Mapping[str, Any]:
+    path = read_arguments(launch.words).values.get("config")
     try:
         return read_document(launch.path(path)) if isinstance(path, str) else {}
     except InputError:
@@ -72,26 +74,41 @@ def completed(request: Request, launch: Launch, machine: Machine) -> Request:
     if invocation.call:
         splits = tuple(splits_of_script(loader, invocation.call.keywords, os.path.basename(launch.script)))
     else:
-        is_known = not invocation.is_open and not any(key.startswith("dataset") for key in invocation.unread)
-        evaluates = not is_off(values.get("eval_strategy") or values.get("evaluation_strategy"))
-        can_stream = is_in(machine, name, {"DPO": "0.19-"}) or is_in(machine, name, "0.22-")
-        splits = tuple(splits_of_command(loader, evaluates=evaluates, can_stream=can_stream)) if is_known else ()
-        _look_at_files(reading, launch, machine)
-        layer = _as_its_script_loads(layer, reading, name, machine)
-        if not os.path.isfile(os.path.join(launch.path(str(reading.get("model_name_or_path"))), "adapter_config.json")):
-            layer.setdefault("method", Decision("full", Origin("library", "trl", "use_peft")))  # whatever lora_r says
+        is_known = not invocation.is_open and not any(key.startswith(_OF_THE_DATA) for key in invocation.unread)
+        splits = tuple(splits_of_command(loader, name, machine)) if is_known else ()
+        look_at_files(reading, launch, machine)
+        reading.refusals += _faults_of_the_config(reading, launch)
+        layer = _as_its_script_loads(layer, reading, launch, machine)
     if "seq_len" not in layer and "seq_len" not in request.unread:
         layer.update(_default_length(name, values, machine))
 
-    # The key names no column that is read where the rows are conversations, or prompts with completions.
-    has_no_text = any({"prompt", CHAT, SHAREGPT} & {*split.columns, *split.columns.values()} for split in splits)
-    train_args = {**request.train_args, "dataset_text_field": None} if has_no_text else request.train_args
-    return request._replace(
-        layer=layer,
-        train_args=train_args if "dataset_text_field" in request.train_args else request.train_args,
-        invocation=invocation._replace(splits=splits, refusals=(*invocation.refusals, *reading.refusals)),
-        files=(*request.files, *reading.files),
+    invocation = invocation._replace(splits=splits, refusals=(*invocation.refusals, *reading.refusals))
+    request = request._replace(layer=layer, invocation=invocation, files=(*request.files, *reading.files))
+    if request.train_args.get("dataset_text_field") and not _reads_its_text_field(invocation):
+        request = request._replace(train_args={**request.train_args, "dataset_text_field": None})
+    return request.with_notes(*reading.skipped)
+
+
+def _reads_its_text_field(invocation: Invocation) -> bool:
+    """Return whether dataset_text_field names a column of the files. A script may add that column, or not need it."""
+    if call := invocation.call:
+        is_as_loaded = "path" in call.keywords.get("train_dataset", Passed()).details
+        if not is_as_loaded or call.keywords.get("formatting_func", Passed("none")).kind != "none":
+            return False
+    return not any(
+        {"prompt", CHAT, SHAREGPT} & {*split.columns, *split.columns.values()} for split in invocation.splits
     )
+
+
+def _faults_of_the_config(reading: Reading, launch: Launch) -> Iterator[Refusal]:
+    if _is_unknown_preset(reading.get("accelerate_config"), launch):
+        message = f"{reading.place('accelerate_config')} is neither a file nor one of TRL's own configs."
+        yield Refusal("value", message, f"Give one of {', '.join(SPEC.launcher_presets)}.")
+    as_written = _config_of(launch)
+    for key in _STRATEGIES:
+        if as_written.get(key) is False and key not in reading.overrides:
+            message = f"{reading.place(key)} is false, as YAML reads a bare no, and transformers refuses that."
+            yield Refusal("value", message, 'Write "no", with the quotes.')
 
 
 def _with_shortened_keys(invocation: Invocation) -> Invocation:
@@ -102,50 +119,22 @@ def _with_shortened_keys(invocation: Invocation) -> Invocation:
     return invocation._replace(is_open=invocation.is_open or is_shortened)
 
 
-def _look_at_files(reading: Reading, launch: Launch, machine: Machine) -> None:
-    expect_deepspeed_file(reading)
-    if is_in(machine, "", "1.14-"):
-        expect_checkpoint(reading, launch.path)
-    template = reading.get("chat_template_path")
-    if isinstance(template, str) and template.endswith((".jinja", ".j2")):
-        reading.expect_file("chat_template_path", template)
-    if _is_unknown_preset(reading.get("accelerate_config"), launch):
-        message = f"{reading.place('accelerate_config')} is neither a file nor one of TRL's own configs."
-        reading.refusals.append(Refusal("value", message, f"Give one of {', '.join(SPEC.launcher_presets)}."))
-    functions = reading.get("reward_funcs")
-    for dotted in functions if isinstance(functions, list) else [functions]:
-        if isinstance(dotted, str) and "." in dotted:
-            _look_for_function(reading, dotted, launch, machine)
-
-
-def _look_for_function(reading: Reading, dotted: str, launch: Launch, machine: Machine) -> None:
-    """Note a reward function that can't be imported from the job's folder."""
-    module, _, function = dotted.rpartition(".")
-    path = f"{module.replace('.', '/')}.py"
-    may_be_elsewhere = presence(machine, module) is not False or "PYTHONPATH" in {**os.environ, **launch.variables}
-    if os.path.isfile(launch.path(path)):
-        with open(launch.path(path), "rb") as file:
-            source = file.read(2**22)
-        if function.encode() not in source and b"import *" not in source and b"__getattr__" not in source:
-            message = f"{reading.place('reward_funcs')} names {dotted}, and {path} has no {function}."
-            reading.refusals.append(Refusal("value", message, "Name it as MODULE.FUNCTION, with no .py."))
-    elif module.isidentifier() and not os.path.isdir(launch.path(module)) and not may_be_elsewhere:
-        reading.files.append(NamedFile(reading.place("reward_funcs"), path))
-
-
-def _as_its_script_loads(layer: Layer, reading: Reading, name: str, machine: Machine) -> Layer:
+def _as_its_script_loads(layer: Layer, reading: Reading, launch: Launch, machine: Machine) -> Layer:
     """Return the settings without those that the command's script doesn't pass on, and with its own defaults."""
+    name, model = class_of(launch.command), launch.path(str(reading.get("model_name_or_path")))
     if is_in(machine, name, DROPS_LOADING_OPTIONS):
         layer = {key: said for key, said in layer.items() if "model_init_kwargs." not in said.origin.key}
         for setting, key in (("dtype", "torch_dtype"), ("dtype", "dtype"), ("attn", "attn_implementation")):
             reading.take(setting, key)
     layer = {**reading.layer, **layer}
     if is_in(machine, name, DROPS_MODEL_CONFIG):
-        is_kept = {key: key not in _LOADING_SETTINGS or "model_init_kwargs." in layer[key].origin.key for key in layer}
-        layer = {key: said for key, said in layer.items() if is_kept[key]}
+        dropped = [key for key in _LOADING_SETTINGS if key in layer and "." not in layer[key].origin.key]
+        layer = {key: said for key, said in layer.items() if key not in dropped}
     elif is_in(machine, name, "0.26-0.26"):  # its scripts pass None, where the trainer's own default is "auto"
         dtype = "auto" if Situation({}, machine).at_least("transformers", 5) else "fp32"
         layer.setdefault("dtype", Decision(dtype, Origin("library", "transformers", "dtype")))
+    if not os.path.isfile(os.path.join(model, "adapter_config.json")):  # LoRA's other keys don't turn it on
+        layer.setdefault("method", Decision("full", Origin("library", "trl", "use_peft")))
     return layer
 
 

@@ -5,22 +5,14 @@ from __future__ import annotations
 import re
 from typing import Iterator
 
-from preflight.job.formats.reading import plain_word
 from preflight.job.invocation import Refusal
 from preflight.job.record import ALL_LINEAR
 from preflight.trainers.start import Start, TrainerRule
 from preflight.trainers.trl.releases import DROPS_LAUNCHER_OPTIONS, DROPS_MODEL_CONFIG
-from preflight.trainers.trl.rules.scope import by, class_at, is_command, is_within, listed
+from preflight.trainers.trl.rules.scope import by, class_at, evaluates, is_command, is_within, listed
 
 _FIRST_RELEASES = {"SFT": "0.8", "DPO": "0.8", "KTO": "0.11", "GRPO": "0.14", "RLOO": "0.22", "Reward": "0.24"}
 _NEWEST_COMMAND = "1.10"  # distillation
-# The reward functions that it has by name, each with the releases that have it.
-_REWARDS = {
-    "accuracy_reward": "0.24-",
-    "reasoning_accuracy_reward": "0.26-",
-    "think_format_reward": "-",
-    "get_soft_overlong_punishment": "0.22-",
-}
 _SHARDING_OPTIONS = ("accelerate_config", "config_file", "use_deepspeed", "use_fsdp")
 
 
@@ -61,22 +53,24 @@ def rewards_are_named(start: Start) -> Iterator[Refusal]:
         yield Refusal("missing", "In this release `trl grpo` needs a reward model.", fix)
     elif not start.has("reward_funcs"):
         fix = "Name a function in reward_funcs, as MODULE.FUNCTION, or a model in reward_model_name_or_path."
-        yield Refusal("missing", "The job has no reward, so there is nothing to learn from.", fix)
+        doubt = "" if is_within(start, {"GRPO": "1.8-"}) else "it is meant to learn: it runs with rewards of 0"
+        yield Refusal("missing", "The job has no reward, so there is nothing to learn from.", fix, fails_if=doubt)
 
 
-def rewards_are_known(start: Start) -> Iterator[Refusal]:
-    functions, place = listed(start, "reward_funcs"), start.place("reward_funcs")
-    known = [name for name, span in _REWARDS.items() if is_within(start, span)]
+def rewards_can_run(start: Start) -> Iterator[Refusal]:
+    functions = listed(start, "reward_funcs")
     if isinstance(start.get("reward_funcs"), str) and "reward_funcs" not in start.invocation.typed:
-        message = f"{place} must be a list: TRL takes each letter of a text for a function."
+        message = f"{start.place('reward_funcs')} must be a list: TRL takes each letter of a text for a function."
         yield Refusal("value", message, f"Set {start.setting({'reward_funcs': functions})}")
-        return
-    for name in (name for name in map(str, functions) if name not in known and "." not in name):
-        fix = f"Give one of {', '.join(known)}, or your own as MODULE.FUNCTION."
-        yield Refusal("value", f"{place} names {plain_word(name)}, which this TRL doesn't have.", fix)
-    checked = next((name for name in functions if name in known and name.endswith("accuracy_reward")), None)
-    if checked and start.lacks("math-verify"):
-        yield Refusal("package", f"{checked} needs math-verify, which is not installed.", wants=("math-verify",))
+    checking = next((name for name in functions if name in ("accuracy_reward", "reasoning_accuracy_reward")), None)
+    if checking and is_within(start, "0.24-") and start.lacks("math-verify"):
+        yield Refusal("package", f"{checking} needs math-verify, which is not installed.", wants=("math-verify",))
+
+
+def first_evaluation_has_data(start: Start) -> Iterator[Refusal]:
+    if start.is_on("eval_on_start") and not evaluates(start):
+        message = f"{start.place('eval_on_start')} needs evaluation data, which is loaded only with an eval_strategy."
+        yield Refusal("conflict", message, f"Set {start.setting({'eval_strategy': 'epoch'})}, or delete eval_on_start.")
 
 
 def targets_are_names(start: Start) -> Iterator[Refusal]:
@@ -122,10 +116,11 @@ RULES = tuple(
             command_exists,
             model_and_data_are_named,
             targets_are_names,
+            *by("0.12-", first_evaluation_has_data),
             *by("0.22-0.23", data_is_named_once),
             *by({"Distillation": "1.10-"}, teacher_is_named),
             *by({"GRPO": "0.14-", "RLOO": "0.22-"}, rewards_are_named),
-            *by({"GRPO": "0.18-", "RLOO": "0.22-"}, rewards_are_known),
+            *by({"GRPO": "0.18-", "RLOO": "0.22-"}, rewards_can_run),
             *by("-1.13", _ignored(("resume_from_checkpoint",), "to resume", "1.14")),
             *by(DROPS_LAUNCHER_OPTIONS, _ignored(_SHARDING_OPTIONS, "that launch", "0.29")),
             *by(DROPS_MODEL_CONFIG, _ignored(_QUANTIZATION, "a quantized model", "1.8")),

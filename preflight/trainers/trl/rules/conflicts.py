@@ -17,6 +17,7 @@ from preflight.trainers.constraints import (
     turned_off,
 )
 from preflight.trainers.start import Start, TrainerRule
+from preflight.trainers.training_rules import context_has_workers, scheduler_has_its_options
 from preflight.trainers.trl.rules.scope import (
     ADAPTERS,
     IMAGES,
@@ -86,7 +87,7 @@ _NO_LIGER = {"use_liger_kernel": False}
 def each_loss_has_a_weight(start: Start) -> Iterator[Refusal]:
     weights, losses = listed(start, "loss_weights"), _losses(start)
     if weights and len(weights) != len(losses):
-        message = f"{start.place('loss_weights')} has {len(weights)} weights, and loss_type has {len(losses)}."
+        message = f"{start.place('loss_weights')} has a length of {len(weights)}, and loss_type of {len(losses)}."
         yield Refusal("conflict", message, "Give one weight for each loss.")
 
 
@@ -134,6 +135,7 @@ def attention_kernel_can_be_fetched(start: Start) -> Iterator[Refusal]:
 
 RULES = (
     *by("-", refuses(BOTH_WIDTHS, fix={"load_in_8bit": False}), attention_kernel_can_be_fetched),
+    *by("-", scheduler_has_its_options, context_has_workers),
     *by(
         {"SFT DPO GRPO KTO RLOO": "1.15-", "Distillation": "1.10-"},
         refuses(ADAPTED_HEAD, fix=_WITHOUT_HEAD),

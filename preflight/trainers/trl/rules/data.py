@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator, Mapping
 
-from preflight.job.formats.splits import CHAT, OTHER, SHAREGPT, TEXT
+from preflight.job.formats.splits import CHAT, OBJECT, OTHER, SHAREGPT, TEXT
 from preflight.job.invocation import Refusal, Split
 from preflight.model.architecture.components import untraced_inputs
 from preflight.trainers.start import Start, TrainerRule
@@ -39,7 +39,8 @@ def _has_one_of(*layouts: str) -> TrainerRule:
     def rule(start: Start) -> Iterator[Refusal]:
         for split in _splits(start):
             if not any(set(layout.split()) <= set(split.columns) for layout in layouts):
-                yield _lacks(start, split, ", or else ".join(layout.replace(" ", " and ") for layout in layouts[:2]))
+                named = (" and ".join(layout.replace(" ", ", ").rsplit(", ", 1)) for layout in layouts[:2])
+                yield _lacks(start, split, ", or else ".join(named))
 
     return rule
 
@@ -70,7 +71,7 @@ def sft_finds_its_text(start: Start) -> Iterator[Refusal]:
 def assistant_has_turns(start: Start) -> Iterator[Refusal]:
     for split in _splits(start) if start.is_on("assistant_only_loss") else ():
         if split.is_for_training and not _is_conversational(split.columns):
-            message = f"assistant_only_loss needs messages with role and content. {split.name} has none."
+            message = f"{split.name} has no messages with role and content, which assistant_only_loss needs."
             yield Refusal("dataset", message, f"Set {start.setting({'assistant_only_loss': False})}")
 
 
@@ -81,7 +82,10 @@ def _can_be_joined(*others: str) -> TrainerRule:
         for split in _splits(start):
             kinds = {name: split.columns[name] for name in ("prompt", *others) if name in split.columns}
             other = next((name for name in kinds if kinds[name] not in (kinds.get("prompt"), OTHER)), None)
-            if other and kinds.get("prompt") in (TEXT, CHAT) and not any("ids" in name for name in split.columns):
+            if single := next((name for name, kind in kinds.items() if kind == OBJECT), None):
+                message = f"{split.name} has {OBJECT} in {single}, and not text or lists of messages."
+                yield Refusal("dataset", message, "Put each message in a list, with role and content.")
+            elif other and kinds.get("prompt") in (TEXT, CHAT) and not any("ids" in name for name in split.columns):
                 message = f"{split.name} has {kinds['prompt']} in prompt, and {kinds[other]} in {other}."
                 yield Refusal("dataset", message, "Make both text, or both lists of messages with role and content.")
 
@@ -100,7 +104,7 @@ def rewards_find_their_columns(start: Start) -> Iterator[Refusal]:
     functions = [name for name in listed(start, "reward_funcs") if name in _READ_CONTENT] if is_command(start) else []
     for split in _splits(start) if functions else ():
         if split.columns.get("prompt") == TEXT:
-            message = f"{functions[0]} reads messages, and the prompts are plain text. {split.name} doesn't suit it."
+            message = f"{split.name} has plain text as prompts, and {functions[0]} reads messages."
             yield Refusal("dataset", message, "Make each prompt a list of messages with role and content.")
         elif "solution" not in split.columns and (checking := [name for name in functions if "accuracy" in name]):
             message = f"{split.name} has no column solution, which {checking[0]} reads."
@@ -117,7 +121,7 @@ RULES = (
     *by({"SFT": "0.12-"}, sft_finds_its_text),
     *by({"SFT": "0.19-"}, assistant_has_turns, _can_be_joined("completion")),
     *by({"DPO ORPO CPO": "0.12-"}, _has_one_of("chosen rejected")),
-    *by({"DPO": "0.29-", "Reward": "0.24-"}, _can_be_joined(*_PAIR)),
+    *by({"DPO": "0.29-", "Reward": "0.24-", "KTO": "1.10-"}, _can_be_joined(*_PAIR)),
     *by({"KTO": "0.12-"}, _has_one_of("prompt completion label", "chosen rejected")),
     *by({"KTO": "0.12-"}, _can_be_joined("completion")),
     *by(

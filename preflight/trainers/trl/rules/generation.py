@@ -66,7 +66,7 @@ def groups_have_two(start: Start) -> Iterator[Refusal]:
 def batch_divides_into_groups(start: Start) -> Iterator[Refusal]:
     generations, factors = _generations(start), _factors(start)
     total, words = _product(factors)
-    if total % generations:
+    if total % generations and not any(generation_batch_holds_whole_steps(start)):
         message = f"The generation batch of {total} ({words}) is not divisible by num_generations {generations}."
         fewer = next((count for count in range(min(generations, _MOST_GENERATIONS), 1, -1) if total % count == 0), 0)
         key = next(name for name in reversed(list(factors)) if name != "processes")
@@ -75,7 +75,7 @@ def batch_divides_into_groups(start: Start) -> Iterator[Refusal]:
 
 
 def generation_batch_holds_whole_steps(start: Start) -> Iterator[Refusal]:
-    if start.has("generation_batch_size") and not start.has("steps_per_generation"):
+    if start.has("generation_batch_size") and not start.has("steps_per_generation") and is_within(start, "0.19-"):
         size = _count(start, "generation_batch_size", 1)
         per_device = _count(start, "per_device_train_batch_size", 8)
         step, words = _product({"per_device_train_batch_size": per_device, "processes": processes(start)})
@@ -117,7 +117,7 @@ def each_reward_has_a_weight(start: Start) -> Iterator[Refusal]:
         count = len(listed(start, "reward_funcs")) + start.has("reward_model_name_or_path")
     weights = listed(start, "reward_weights")
     if count and weights and len(weights) != count:
-        message = f"{start.place('reward_weights')} has {len(weights)} weights, and there are {count} rewards."
+        message = f"{start.place('reward_weights')} has a length of {len(weights)}, and the list of rewards of {count}."
         yield Refusal("conflict", message, "Give one weight for each reward.")
 
 
@@ -189,7 +189,10 @@ RULES = (
     *by({"GRPO": "0.18-", "RLOO": "0.22-"}, prompts_fill_a_batch),
     *by({"GRPO RLOO": "1.9-"}, refuses("auto_find_batch_size"), survives="a subclass"),
     *by({"GRPO": "0.28-"}, refuses("log_completions_hub_repo", without("log_completions")), survives="a subclass"),
-    *by({"GRPO": "0.17-1.8", "RLOO": "0.22-1.8"}, refuses(STREAMING, fix="Load the dataset without streaming.")),
+    *by(
+        {"GRPO": "0.17-1.8", "RLOO": "0.22-1.8"},
+        refuses(STREAMING, fix="Load it without streaming, or install trl>=1.9."),
+    ),
     *by(_IN_GROUPS, each_reward_has_a_weight),
     *by({"GRPO RLOO": "0.28-"}, refuses("sync_ref_model", fact("beta 0", _reference_is_absent), fix={"beta": 0.04})),
     *by(

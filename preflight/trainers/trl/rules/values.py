@@ -8,7 +8,7 @@ from preflight.job.formats.reading import plain_word
 from preflight.job.invocation import Refusal
 from preflight.trainers.start import Start, TrainerRule
 from preflight.trainers.trl.releases import DROPS_MODEL_CONFIG
-from preflight.trainers.trl.rules.scope import by, class_at, is_command, is_within, listed, passed
+from preflight.trainers.trl.rules.scope import by, class_at, is_command, is_emptied, is_within, listed, passed
 
 Names = Mapping[str, str]  # some values, and the span of releases that have them
 
@@ -44,13 +44,25 @@ def _one_of(key: str, names: Names | str, *, when: str = "", has_choices: str = 
             return
         spans = {names: "-"} if isinstance(names, str) else names
         known = [name for some, span in spans.items() if is_within(start, span) for name in some.split()]
-        for value in listed(start, key):
+        values = listed(start, key)
+        if key in start.invocation.typed and is_command(start):  # the flag's text reaches it, even "false"
+            values = list(map(str, values))
+        for value in values:
             if isinstance(value, str) and value not in known:
                 message = f"{start.place(key)} is {plain_word(value)!r}, which {class_at(start).name}Trainer refuses."
                 doubt = "" if is_within(start, _NEWEST_KNOWN) else "this release has no more names than trl 1.20"
                 yield Refusal("value", message, f"Give one of {', '.join(known)}.", fails_if=doubt)
 
     return rule
+
+
+def _unless_packed(rule: TrainerRule) -> TrainerRule:
+    return lambda start: () if start.is_on("packing") or is_emptied(start, "max_length") else rule(start)
+
+
+def four_bits_have_a_type(start: Start) -> Iterator[Refusal]:
+    if is_command(start) and not is_within(start, DROPS_MODEL_CONFIG):
+        yield from _one_of("bnb_4bit_quant_type", "nf4 fp4", when="load_in_4bit", has_choices="0.14-")(start)
 
 
 def dtype_is_spelled_out(start: Start) -> Iterator[Refusal]:
@@ -98,6 +110,7 @@ def _between_0_and_1(key: str) -> TrainerRule:
 RULES = (
     *by({"SFT": "0.23-"}, _one_of("loss_type", {"nll dft": "-", "chunked_nll": "1.4-"}, has_choices="1.15-")),
     *by({"SFT": "0.19-"}, _one_of("packing_strategy", _PACKINGS, when="packing", has_choices="0.29-")),
+    *by({"SFT": "1.8-"}, _unless_packed(_one_of("truncation_mode", "keep_start keep_end", has_choices="-"))),
     *by({"DPO": "0.9-"}, _one_of("loss_type", _DPO_LOSSES, has_choices="0.14-0.19")),
     *by({"DPO": "0.29-"}, _one_of("f_divergence_type", _DIVERGENCES)),
     *by({"KTO": "0.11-"}, _one_of("loss_type", "kto apo_zero_unpaired", has_choices="0.14-")),
@@ -109,5 +122,5 @@ RULES = (
     *by({"GRPO": "0.27-"}, _one_of("multi_objective_aggregation", "sum_then_normalize normalize_then_sum")),
     *by({"GRPO RLOO": "0.22-", "OnlineDPO": "0.23-"}, _one_of("vllm_mode", "server colocate", when="use_vllm")),
     *by({"Distillation GKD GOLD": "-"}, _between_0_and_1("beta"), _between_0_and_1("lmbda"), survives="a subclass"),
-    *by("-", dtype_is_spelled_out, adapters_suit_the_head),
+    *by("-", dtype_is_spelled_out, four_bits_have_a_type, adapters_suit_the_head),
 )
