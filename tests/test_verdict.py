@@ -202,7 +202,7 @@ def test_what_was_read_whole_is_go(check, job):
             "classification",
         ),
         (
-            {"script": "import trl\n" + MODEL + "trl.GRPOTrainer(model=model, args=trl.GRPOConfig('out')).train()"},
+            {"script": "import trl\n" + MODEL + "trl.GRPOTrainer(model, len, trl.GRPOConfig('out')).train()"},
             "not-modelled",
             "GRPO",
         ),

@@ -10,7 +10,7 @@ from preflight.job.invocation import Refusal
 from preflight.trainers.start import Start
 
 # Each scheduler needs one of these options, here with a usual value.
-_SCHEDULER_OPTIONS = {
+_SCHEDULER_OPTIONS: dict[str, dict[str, float]] = {
     "cosine_with_min_lr": {"min_lr_rate": 0.1, "min_lr": 1e-6},
     "cosine_warmup_with_min_lr": {"min_lr_rate": 0.1, "min_lr": 1e-6},
     "warmup_stable_decay": {"num_decay_steps": 100},

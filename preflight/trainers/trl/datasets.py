@@ -57,8 +57,11 @@ class Loader:
             if found == {}:
                 self.refuse(f"{place} names the folder {path}, which has no data files.", "Put the data there.")
             return found or None
-        elif _is_meant_for_this_disk(path, here):
+        elif not _HUB_NAME.fullmatch(path) or _DATA_FILE.search(path) or path.startswith(_USUAL_FOLDERS):
             self.reading.files.append(NamedFile(place, path))
+        elif similar := _similar_folder(here):
+            message, doubt = f"{place} names {path!r}, which is no folder here.", "the hub has no dataset of that name"
+            self.reading.refusals.append(Refusal("file", message, f"Did you mean {similar}?", fails_if=doubt))
         return None
 
     def split(self, name: str, files: Files | None, wanted: object, fix: str = "") -> Split:
@@ -74,17 +77,13 @@ class Loader:
         return Split(name, columns=columns, rows=None if split[2] else rows)
 
 
-def _is_meant_for_this_disk(path: str, here: str) -> bool:
-    """Return whether a name that is not on this disk is no name on the hub either."""
+def _similar_folder(path: str) -> str:
     from difflib import get_close_matches
 
-    if not _HUB_NAME.fullmatch(path) or _DATA_FILE.search(path) or path.startswith(_USUAL_FOLDERS):
-        return True
-    parent = os.path.dirname(here) or os.curdir
-    near = (
-        get_close_matches(path, os.listdir(parent), cutoff=_ALIKE) if "/" not in path and os.path.isdir(parent) else ()
-    )
-    return any(os.path.isdir(os.path.join(parent, other)) for other in near)
+    parent, name = os.path.split(path)
+    names = os.listdir(parent or os.curdir) if os.path.isdir(parent or os.curdir) else ()
+    near = get_close_matches(name, names, cutoff=_ALIKE)
+    return next((other for other in near if os.path.isdir(os.path.join(parent, other))), "")
 
 
 def splits_of_command(loader: Loader, name: str, machine: Machine) -> Iterator[Split]:

@@ -125,7 +125,7 @@ KEYS = (
     Key("load_in_4bit", "quant", write=write_load_in, default="none"),
     preferred("dtype", "dtype", _dtype),
     implied("compute_dtype", _compute_dtype, "dtype"),
-    implied("kbit_upcast", lambda situation: False if situation.at_least("trl", 0, 26) else None),
+    Key("", "kbit_upcast", default=lambda situation: False if situation.at_least("trl", 0, 26) else None),
     preferred("use_bnb_nested_quant", "double_quant"),
     plain("max_length", "seq_len", _length)._replace(read=_read_length),
     preferred("lora_r", "lora_rank", 16),

@@ -121,7 +121,7 @@ RULES = (
     *by({"SFT": "0.12-"}, sft_finds_its_text),
     *by({"SFT": "0.19-"}, assistant_has_turns, _can_be_joined("completion")),
     *by({"DPO ORPO CPO": "0.12-"}, _has_one_of("chosen rejected")),
-    *by({"DPO": "0.29-", "Reward": "0.24-", "KTO": "1.10-"}, _can_be_joined(*_PAIR)),
+    *by({"DPO": "0.29-", "Reward": "0.24-", "KTO": "1.3-"}, _can_be_joined(*_PAIR)),
     *by({"KTO": "0.12-"}, _has_one_of("prompt completion label", "chosen rejected")),
     *by({"KTO": "0.12-"}, _can_be_joined("completion")),
     *by(
