@@ -19,6 +19,7 @@ def with_data_length(job: Job, request: Request, data: Data | None) -> Job:
     """Return the job with its length set to the cut-off or the longest row, whichever is shorter."""
     if data is None or not data.longest or not data.complete or data.caches > 1:
         return job
+    job = job._replace(has_full_rows=True)  # it reaches the cut-off, or else becomes the length
     if job.fixed_length is None and (reason := _why_fixed(job)):
         return job._replace(fixed_length=True, origins={**job.origins, "fixed_length": reason})
     is_sure = not job.is_assumed("seq_len")

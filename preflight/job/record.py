@@ -105,6 +105,7 @@ class Job(NamedTuple):
     arguments: TrainingArguments = TrainingArguments()
     gaps: tuple[Gap, ...] = ()
     invocation: Invocation = Invocation()
+    has_full_rows: bool = False  # the data was measured, and a row is as long as seq_len
 
     @property
     def trainer_spec(self) -> Trainer:
@@ -139,4 +140,5 @@ DERIVED_FIELDS = (
     "unmodelled",
     "may_need_more",
     "invocation",
+    "has_full_rows",
 )

@@ -141,11 +141,14 @@ def _shm_mib(setup: Setup, wanted: str) -> Truth:
 def _past_positions(setup: Setup, wanted: bool) -> Truth:
     """Whether the sequence is longer than the learned position table.
 
-    A trainer's default length only caps the samples, which may all be shorter.
+    A trainer's length, given or not, only caps the samples, which may all be shorter.
     """
     rows = learned_positions(setup)
     holds = (rows is not None and setup.job.seq_len > rows) == wanted
-    return Truth.GUESSED if holds and not _is_given(setup, "seq_len") else _yes_or_no(holds)
+    job, origin = setup.job, setup.job.origins.get("seq_len")
+    is_reached = job.fixed_length or job.arguments.fills_rows or job.has_full_rows
+    only_caps = job.trainer_spec.cuts_rows and origin and origin.kind != "flag" and not is_reached
+    return Truth.GUESSED if holds and (only_caps or not _is_given(setup, "seq_len")) else _yes_or_no(holds)
 
 
 def _cuda(setup: Setup, wanted: str) -> Truth:

@@ -8,6 +8,7 @@ from preflight.job.losses import liger_works
 from preflight.job.record import Job, Origin
 from preflight.job.settings import DEVICE_MAP
 from preflight.machine.record import Machine
+from preflight.memory.behaviour import behaviour_of
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Advice, Estimate
 from preflight.model.record import Model
@@ -23,9 +24,14 @@ def with_advice(estimate: Estimate, machine: Machine, model: Model, job: Job) ->
     if estimate.fit in ("fits", "unknown"):
         return estimate
 
+    # TRL once made the k-bit cast itself, so there it comes with quantization, and can't be turned off.
+    is_cast_for_it = job.trainer_spec.prepares_adapters and not behaviour_of(machine).trl_halves_adapters
+
     def trial(changes: Sequence[Change]) -> Advice | None:
         settings = {name: value for change in changes for name, value in change.items()}
-        tried = estimate_memory(machine, model, _changed(job, settings))
+        cast = {"kbit_upcast": True} if is_cast_for_it and "kbit_upcast" in settings else {}
+        settings = {name: value for name, value in settings.items() if name not in cast}
+        tried = estimate_memory(machine, model, _changed(job, {**settings, **cast}))
         return Advice(settings, tried.required_mib) if isinstance(tried, Estimate) and tried.fit == "fits" else None
 
     changes = list(_changes(job, machine, model))

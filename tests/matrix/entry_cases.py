@@ -47,7 +47,7 @@ ERRORS = [
     (
         "trl-bf16-adapters-under-scaler",
         on(trainer="trl", trl="0.26.0", method="lora", quant="4bit", mixed_precision="fp16"),
-        [on(trl="0.25.1"), on(quant="none"), on(mixed_precision="bf16")],
+        [on(trl="0.25.1"), on(trl="1.20.0"), on(quant="none"), on(mixed_precision="bf16")],
     ),
     (
         "bf16-triu",

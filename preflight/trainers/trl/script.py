@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from preflight.job.script.state import State
-from preflight.job.script.values import Call, Const, Instance, Value, chosen_by, is_none, truth
+from preflight.job.script.values import Call, Const, Instance, Items, Ref, Value, chosen_by, is_none, truth
 from preflight.machine.record import Machine
 from preflight.trainers.trl.releases import is_in
 
@@ -70,6 +70,15 @@ def get_kbit_device_map(state: State, call: Call) -> Value:
     return state.new(Instance("dict", {"": None}))
 
 
+def clone_chat_template(state: State, call: Call) -> Value:
+    """Return the model and the tokenizer, which get a template's tokens and keep all else."""
+    model, tokenizer = call.get("model", 0), call.get("tokenizer", 1)
+    for value, field in ((model, "resized"), (tokenizer, "handed_over")):
+        if isinstance(value, Ref):
+            state.update(value, {field: Const(True)})
+    return Items((model, tokenizer, None))
+
+
 def from_pretrained(state: State, call: Call) -> Value:
     """Return a model with a value head. Those are its only language models with this method."""
     keywords = {"adapter" if key == "peft_config" else key: value for key, value in call.keywords.items()}
@@ -80,6 +89,10 @@ def from_pretrained(state: State, call: Call) -> Value:
 
 
 FUNCTIONS = {
-    function.__name__: function
-    for function in (get_peft_config, get_quantization_config, get_kbit_device_map, from_pretrained)
+    "get_peft_config": get_peft_config,
+    "get_quantization_config": get_quantization_config,
+    "get_kbit_device_map": get_kbit_device_map,
+    "clone_chat_template": clone_chat_template,
+    "setup_chat_format": clone_chat_template,
+    "from_pretrained": from_pretrained,
 }
