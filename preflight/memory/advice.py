@@ -24,14 +24,13 @@ def with_advice(estimate: Estimate, machine: Machine, model: Model, job: Job) ->
     if estimate.fit in ("fits", "unknown"):
         return estimate
 
-    # TRL once made the k-bit cast itself, so there it comes with quantization, and can't be turned off.
-    is_cast_for_it = job.trainer_spec.prepares_adapters and not behaviour_of(machine).trl_halves_adapters
+    fixed = _decided_by_the_trainer(job, machine)
 
     def trial(changes: Sequence[Change]) -> Advice | None:
-        settings = {name: value for change in changes for name, value in change.items()}
-        cast = {"kbit_upcast": True} if is_cast_for_it and "kbit_upcast" in settings else {}
-        settings = {name: value for name, value in settings.items() if name not in cast}
-        tried = estimate_memory(machine, model, _changed(job, {**settings, **cast}))
+        settings = {name: value for change in changes for name, value in change.items() if name not in fixed}
+        tried = estimate_memory(
+            machine, model, _changed(job, {**settings, **fixed} if "quant" in settings else settings)
+        )
         return Advice(settings, tried.required_mib) if isinstance(tried, Estimate) and tried.fit == "fits" else None
 
     changes = list(_changes(job, machine, model))
@@ -62,6 +61,13 @@ def smallest_job(job: Job) -> Job:
     if evaluation and evaluation.kind == "library":  # we only guess that its rows are as long as in training
         job = job._replace(eval_batch_size=None)
     return job._replace(**{name: value for name, value in cheapest.items() if job.is_assumed(name)})
+
+
+def _decided_by_the_trainer(job: Job, machine: Machine) -> Change:
+    """What comes with quantization, and is not the user's to change. TRL once made the k-bit cast itself."""
+    makes_the_cast = not behaviour_of(machine).trl_halves_adapters
+    is_fixed = job.trainer_spec.prepares_adapters and (makes_the_cast or not job.kbit_upcast)
+    return {"kbit_upcast": makes_the_cast} if is_fixed else {}
 
 
 def _changed(job: Job, settings: Change) -> Job:

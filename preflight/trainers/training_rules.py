@@ -35,7 +35,7 @@ def scheduler_has_its_options(start: Start) -> Iterator[Refusal]:
 
 def context_has_workers(start: Start) -> Iterator[Refusal]:
     key = "dataloader_multiprocessing_context"
-    if start.is_on(key) and not start.number("dataloader_num_workers"):
+    if start.is_on(key) and start.at_least("transformers", 5, 15) and not start.number("dataloader_num_workers"):
         message = f"{start.place(key)} can be set only with workers, and dataloader_num_workers is 0."
         yield Refusal("conflict", message, f"Raise it, or delete {key}.")
 

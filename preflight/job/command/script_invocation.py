@@ -24,7 +24,7 @@ def with_script_invocation(request: Request, script: Script, launch: Launch) -> 
 
     What its configs say counts only where it was seen to reach that trainer, since the script may change any key.
     """
-    config_name, request = request.invocation.file, request._replace(invocation=Invocation(), files=())
+    request = request._replace(invocation=Invocation(), files=())
     spec = trainer_named(script.layer["trainer"].value) if "trainer" in script.layer else None
     if not (script.making and spec and spec.rules):
         return request
@@ -34,14 +34,14 @@ def with_script_invocation(request: Request, script: Script, launch: Launch) -> 
     unread = {*unknown_keys(spec.keys, given), *script.making.assigned}
     unread.update(key for key, value in given.items() if value is UNKNOWN or _is_private(key, value))
     parsed = {key for key, source in script.arguments.items() if source and source.argument == key}
-    typed = parsed.intersection(arguments.values)
+    typed, config = parsed.intersection(arguments.values), arguments.values.get("config")
     passed = script.making.call.keywords.get("args")
     is_unseen = passed.kind not in ("arguments", "none") if passed else script.making.call.is_open
     if is_unseen or "__post_init__" in given:
         unread.update(given)
     invocation = Invocation(
         program=script.making.class_name,
-        file=config_name if config_name and parsed - typed else os.path.basename(launch.script),
+        file=os.path.basename(config if isinstance(config, str) and parsed - typed else launch.script),
         call=script.making.call,
         values={key: value for key, value in given.items() if key not in unread},
         typed=tuple(plain_word(key) for key in given if key in typed),

@@ -75,6 +75,24 @@ def assistant_has_turns(start: Start) -> Iterator[Refusal]:
             yield Refusal("dataset", message, f"Set {start.setting({'assistant_only_loss': False})}")
 
 
+def template_marks_the_assistant(start: Start) -> Iterator[Refusal]:
+    """Yield a warning where the model's own template is used. Few mark the turns, and later releases add the marks."""
+    names_template = start.has("chat_template_path") or start.has("chat_template")
+    is_own = is_command(start) and not names_template and not any(assistant_has_turns(start))
+    if is_own and start.is_on("assistant_only_loss") and not (start.model and start.model.model_type == "smollm3"):
+        message = "assistant_only_loss needs a chat template that marks the assistant's turns with {% generation %}."
+        fix = "Name such a template in chat_template_path, or turn assistant_only_loss off."
+        yield Refusal("dataset", message, fix, fails_if="the model's template has no such marks")
+
+
+def rows_have_lengths(start: Start) -> Iterator[Refusal]:
+    is_grouped = start.is_on("group_by_length") or start.word("train_sampling_strategy") == "group_by_length"
+    column, splits = start.get("length_column_name", "length"), _splits(start)
+    if is_grouped and splits and {column, "input_ids"}.isdisjoint(splits[0].columns):
+        message = f"group_by_length measures input_ids, which the rows of {class_at(start).name}Trainer don't have."
+        yield Refusal("conflict", message, "Turn it off.")
+
+
 def _can_be_joined(*others: str) -> TrainerRule:
     """Return the rule that these columns are of the prompt's kind, since the trainer adds each to it."""
 
@@ -120,6 +138,8 @@ def streams_have_an_end(start: Start) -> Iterator[Refusal]:
 RULES = (
     *by({"SFT": "0.12-"}, sft_finds_its_text),
     *by({"SFT": "0.19-"}, assistant_has_turns, _can_be_joined("completion")),
+    *by({"SFT": "0.19-1.0"}, template_marks_the_assistant),
+    *by({"DPO": "0.12-1.20"}, rows_have_lengths),
     *by({"DPO ORPO CPO": "0.12-"}, _has_one_of("chosen rejected")),
     *by({"DPO": "0.29-", "Reward": "0.24-", "KTO": "1.3-"}, _can_be_joined(*_PAIR)),
     *by({"KTO": "0.12-"}, _has_one_of("prompt completion label", "chosen rejected")),

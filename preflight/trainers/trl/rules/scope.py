@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Iterator, Literal
 
-from preflight.job.invocation import Passed, Refusal
-from preflight.trainers.constraints import Condition, fact, in_releases
+from preflight.job.invocation import Passed, Refusal, TrainerCall
+from preflight.trainers.constraints import Condition, fact
 from preflight.trainers.start import Start, TrainerRule, UnknownValueError
 from preflight.trainers.trl.classes import Guess, class_of, guess_class
 from preflight.trainers.trl.releases import Scope, is_in, spans_of
@@ -26,23 +26,33 @@ def is_within(start: Start, scope: Scope) -> bool:
 
 
 def by(scope: Scope, *rules: TrainerRule, survives: Survives = "nothing") -> list[TrainerRule]:
-    """Return the rules for these classes and releases. Where a config only suggests its class, they are warnings."""
+    """Return the rules for these classes and releases."""
 
     def scoped(rule: TrainerRule) -> TrainerRule:
         def judge(start: Start) -> Iterator[Refusal]:
-            call, guess = start.invocation.call, class_at(start)
-            if call and (
-                (call.is_rewritten and survives != "a rewrite") or (call.is_subclass and survives == "nothing")
-            ):
-                return
-            is_certain = guess.is_certain or isinstance(scope, str)
-            for since, before in spans_of(guess.name, scope):
-                for refusal in in_releases(rule, since, before)(start):
-                    yield refusal if is_certain else refusal._replace(fails_if=f"the config is for {guess.name}Trainer")
+            if is_within(start, scope) and _is_unchanged(start.invocation.call, survives):
+                doubt = _doubt(start, scope)
+                yield from (refusal._replace(fails_if=refusal.fails_if or doubt) for refusal in rule(start))
 
         return judge
 
     return list(map(scoped, rules))
+
+
+def _is_unchanged(call: TrainerCall | None, survives: Survives) -> bool:
+    if call is None or survives == "a rewrite":
+        return True
+    return not call.is_rewritten and (survives == "a subclass" or not call.is_subclass)
+
+
+def _doubt(start: Start, scope: Scope) -> str:
+    """Return the guess that makes a refusal a warning, or "" if there is none."""
+    guess, installed = class_at(start), start.machine.release_of("trl") or ()
+    if not (guess.is_certain or isinstance(scope, str)):
+        return f"the config is for {guess.name}Trainer"
+    is_first = any(since == installed[:2] for since, _ in spans_of(guess.name, scope))
+    is_early = is_first and "dev" in start.machine.packages.get("trl", "")
+    return "this development build has that check" if is_early else ""
 
 
 def is_command(start: Start) -> bool:
