@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import Iterator, Mapping, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple
 
 from preflight.base.findings import Skip
 from preflight.base.gaps import Gap, unread
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
+from preflight.job.command.entry_script import as_trainer_command
 from preflight.job.command.launch import Launch
 from preflight.job.command.named_files import with_missing_files
 from preflight.job.command.options import read_arguments
@@ -29,6 +31,9 @@ from preflight.model.sources import catalogue
 from preflight.model.sources.names import is_hub_id
 from preflight.trainers import trainer_named
 
+if TYPE_CHECKING:
+    from preflight.machine.installs import Install
+
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
 
 
@@ -37,6 +42,7 @@ class CommandJob(NamedTuple):
     machine: Machine
     variables: Mapping[str, str]  # the whole environment that it starts in
     own_quantization: int | None = None  # the bits to which the model's own code packs it
+    installs: tuple[Install, ...] = ()  # what its notebook does to the packages first
 
 
 def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool) -> CommandJob:
@@ -46,19 +52,28 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
 
     A job that `is_elsewhere` may name folders that aren't on this machine.
     """
-    launch = as_started(launch, machine)
+    launch = as_started(as_trainer_command(launch, is_elsewhere=is_elsewhere), machine)
     variables = {name: value for name, value in launch.variables.items() if UNKNOWN_TEXT not in value}
     machine = _with_variables(machine, {**dict.fromkeys(launch.unset), **launch.variables})
     launcher, its_variables = read_launcher(launch, len(visible_gpus(machine) or ()))
     machine = _with_variables(machine, {**_set_by_accelerate(launch, launcher, machine), **its_variables})
 
     own_quantization = None
+    installs: tuple[Install, ...] = ()
     if launch.trainer:
         request = configs.overridden_by(read_trainer_job(launch))
     else:
         environment = {**variables, **_ranks(launch, launcher, machine)}
         request, script = read_script_job(launch, configs, environment, machine)
         request = with_script_invocation(request, script, launch)
+        installs = script.installs
+        if script.session and script.session.has_magics and not script.trains:
+            from preflight.job.notebook.training import read_training_line, unread_training
+
+            read = partial(read_command, configs=configs, machine=machine, is_elsewhere=True)
+            if job := read_training_line(launch, script.session, read):
+                return job
+            request = request.with_notes(*unread_training(launch, script.session))
         changed = {name: value for name, value in script.variables.items() if environment.get(name) != value}
         changed.update(variables_of_config(request, launch, machine))
         machine, own_quantization = _with_variables(machine, changed), script.own_quantization
@@ -74,7 +89,7 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
     request = request.with_notes(*_unknown_words(launch)).with_deepspeed_from(configs)
     request = _with_published_model(request) if is_elsewhere else request
     request = request._replace(train_args=without_secrets(request.train_args))
-    return CommandJob(request, machine, {**os.environ, **variables}, own_quantization)
+    return CommandJob(request, machine, {**os.environ, **variables}, own_quantization, installs)
 
 
 def _with_variables(machine: Machine, changes: Mapping[str, str | None]) -> Machine:

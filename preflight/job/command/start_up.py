@@ -30,7 +30,7 @@ def variables_of_config(request: Request, launch: Launch, machine: Machine) -> d
 
 def as_completed(request: Request, launch: Launch, machine: Machine) -> Request:
     """Return the request with what depends on the trainer's program, and on the files that it opens."""
-    if not request.invocation.program:
+    if not (launch.trainer or request.invocation.call):
         return request
     if not _has_known_ranks(launch):
         request = request._replace(invocation=request.invocation._replace(has_known_ranks=False))

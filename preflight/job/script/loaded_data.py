@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Mapping
 
 from preflight.job.script.state import State
 from preflight.job.script.values import Call, Const, Instance, Ref, Value, is_none, text_of, truth
@@ -30,7 +30,7 @@ def load_dataset(state: State, call: Call) -> Value:
     return state.new(Instance(KIND, {_SOURCE: source, _SPLIT: call.get("split"), _STREAMS: call.get("streaming")}))
 
 
-def _constants(values: Any) -> dict[str, Any]:
+def _constants(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: list(item.value) if isinstance(item.value, tuple) else item.value for key, item in values.items()}
 
 
@@ -56,7 +56,7 @@ def _kept_by_transforms(thing: Instance) -> dict[str, Value]:
     return {name: thing.fields[name] for name in (_SPLIT, _STREAMS)}
 
 
-def details_of(thing: Instance) -> dict[str, Any]:
+def details_of(thing: Instance, *, with_source: bool) -> dict[str, Any]:
     """Return what is certain of it: whether it streams, its split (None for all of them), and what was loaded."""
     if thing.is_open or "handed_over" in thing.fields:
         return {}
@@ -64,5 +64,5 @@ def details_of(thing: Instance) -> dict[str, Any]:
     return {
         "streaming": bool(truth(thing.fields[_STREAMS])),
         **({"split": split.value} if isinstance(split, Const) else {}),
-        **(source.value if isinstance(source, Const) else {}),
+        **(source.value if with_source and isinstance(source, Const) else {}),
     }

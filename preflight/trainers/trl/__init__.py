@@ -58,7 +58,6 @@ SPEC = Trainer(
     other_spellings={f"trl.scripts.{name.lower()}": command for command, name in CLASS_BY_COMMAND.items()},
     classes={f"{name}Trainer": task for name, task in TASK_BY_CLASS.items()},
     script_helpers="preflight.trainers.trl.script",
-    rewritten_by=("unsloth",),
     launcher_presets=_PRESETS,
     start_up="preflight.trainers.trl.start_up",
     needs=("trl", "datasets"),
@@ -70,7 +69,7 @@ SPEC = Trainer(
     chooses_bf16=True,
     rules=tuple(
         f"preflight.trainers.trl.rules.{topic}"
-        for topic in ("command", "script", "values", "conflicts", "generation", "data")
+        for topic in ("command", "script", "values", "conflicts", "generation", "data", "rewritten")
     ),
     asks_to_trust_code=False,
     prepares_adapters=True,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from preflight.job.script.libraries import new_model
 from preflight.job.script.state import State
-from preflight.job.script.values import Call, Const, Instance, Items, Ref, Value, chosen_by, is_none, truth
+from preflight.job.script.values import Call, Const, Instance, Items, Ref, Symbol, Value, chosen_by, is_none, truth
 from preflight.machine.record import Machine
 from preflight.trainers.trl.releases import is_in
 
@@ -82,10 +83,8 @@ def clone_chat_template(state: State, call: Call) -> Value:
 def from_pretrained(state: State, call: Call) -> Value:
     """Return a model with a value head. Those are its only language models with this method."""
     keywords = {"adapter" if key == "peft_config" else key: value for key, value in call.keywords.items()}
-    fields = {**keywords, "name": call.get("pretrained_model_name_or_path", 0)}
-    model = state.new(Instance("model", fields, call.is_open, "trl.AutoModelForCausalLMWithValueHead"))
-    state.note(**{"other_model" if "model" in state[state.facts].fields else "model": model})
-    return model
+    loader, name = Symbol("trl.AutoModelForCausalLMWithValueHead"), call.get("pretrained_model_name_or_path", 0)
+    return new_model(state, loader, call._replace(keywords=keywords), name)
 
 
 FUNCTIONS = {

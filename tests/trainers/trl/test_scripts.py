@@ -16,6 +16,8 @@ def short(completions): ...
 """
 ALPACA = 'rows = load_dataset("json", data_files="rows.jsonl")["train"]\n'
 LOADED = "model = AutoModelForCausalLM.from_pretrained(NAME)\n"
+UNSLOTH = "from unsloth import FastModel\nmodel, _ = FastModel.from_pretrained(NAME, full_finetuning=True)\n"
+STREAM = 'rows = load_dataset("a/b", split="train", streaming=True).map(short)\n'
 THREE = "args = GRPOConfig(num_generations=3)\n"
 GRPO = "GRPOTrainer(NAME, reward_funcs=short, args=args).train()"
 SFT = "SFTTrainer(NAME, train_dataset=rows).train()"
@@ -37,10 +39,11 @@ def check(jobs, text, words="", files=None, **how):
         ("args = GRPOConfig(num_generations=16, gradient_accumulation_steps=2)\n" + GRPO, {"trl": "0.16.0"}, "of 8"),
         ("args = GRPOConfig(reward_weights=[1, 2])\n" + GRPO, {}, "one weight for each reward"),
         ("import unsloth\nargs = GRPOConfig(num_generations=1)\n" + GRPO, {}, "at least 2"),
+        (UNSLOTH + "GRPOTrainer(model, short, GRPOConfig(num_generations=1)).train()", {}, "at least 2"),
         ("GRPOTrainer(NAME).train()", {}, "gets no reward"),
         (ALPACA + SFT, {}, "columns instruction, output"),
         ('rows = load_dataset("someone/rows")\n' + SFT, {}, 'split="train"'),
-        ('rows = load_dataset("a/b", split="train", streaming=True).map(short)\n' + SFT, {}, "needs max_steps"),
+        (STREAM + SFT, {}, "needs max_steps"),
         ('SFTTrainer(NAME, args=SFTConfig(eval_strategy="epoch")).train()', {}, "no eval_dataset"),
         ("SFTTrainer(NAME, tokenizer=None).train()", {}, "processing_class"),
         ("SFTTrainer(NAME, max_seq_length=512).train()", {}, "Move it to SFTConfig"),
@@ -66,6 +69,9 @@ def test_constants_are_judged(jobs, text, how, words):
         ("import unsloth\n" + THREE + GRPO, {}),
         (PARSED + GRPO, {"words": "--num_generations 3 $NOBODY_SET"}),
         ("GRPOTrainer(NAME, short).train()", {}),
+        (UNSLOTH + THREE + "GRPOTrainer(model, short, args, tokenizer=None).train()", {}),
+        (UNSLOTH + STREAM + "SFTTrainer(model, train_dataset=rows, args=SFTConfig(max_steps=9)).train()", {}),
+        ('helpers.table().to_json("rows.jsonl")\n' + ALPACA + SFT, {}),
         (ALPACA + "rows = rows.map(short)\n" + SFT, {}),
         (ALPACA + "rows.set_transform(short)\n" + SFT, {}),
         (ALPACA + "helpers.prepare(rows)\n" + SFT, {}),

@@ -8,7 +8,6 @@ from preflight.job.formats.splits import CHAT, OBJECT, OTHER, SHAREGPT, TEXT
 from preflight.job.invocation import Refusal, Split
 from preflight.model.architecture.components import untraced_inputs
 from preflight.trainers.start import Start, TrainerRule
-from preflight.trainers.training_rules import stream_has_steps
 from preflight.trainers.trl.rules.scope import by, class_at, is_command, is_within, listed, passed
 
 # With one of these, a script's own code gets the rows first.
@@ -129,12 +128,6 @@ def rewards_find_their_columns(start: Start) -> Iterator[Refusal]:
             yield Refusal("dataset", message, "Name the column with the right answers solution.")
 
 
-def streams_have_an_end(start: Start) -> Iterator[Refusal]:
-    streaming = [split for split in start.invocation.splits if split.streams and split.is_for_training]
-    if streaming:
-        yield from stream_has_steps(start, streaming[0].name)
-
-
 RULES = (
     *by({"SFT": "0.12-"}, sft_finds_its_text),
     *by({"SFT": "0.19-"}, assistant_has_turns, _can_be_joined("completion")),
@@ -150,5 +143,4 @@ RULES = (
     ),
     *by({"GRPO": "-", "RLOO": "0.22-", "Distillation": "1.10-"}, _has_one_of("prompt"), rewards_find_their_columns),
     *by({"SFT": "0.24-", "DPO": "0.29-", "KTO": "1.6-"}, model_takes_images),
-    *by({"SFT DPO KTO Reward": "-", "GRPO RLOO": "1.9-"}, streams_have_an_end, survives="a rewrite"),
 )

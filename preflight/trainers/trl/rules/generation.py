@@ -57,12 +57,6 @@ def _product(factors: dict[str, int]) -> tuple[int, str]:
     return prod(factors.values()), words
 
 
-def groups_have_two(start: Start) -> Iterator[Refusal]:
-    if start.number("num_generations", 2) < 2:
-        message = f"{start.place('num_generations')} must be at least 2, since each completion is compared with others."
-        yield Refusal("value", message, f"Set {start.setting({'num_generations': 2})}, or more.")
-
-
 def batch_divides_into_groups(start: Start) -> Iterator[Refusal]:
     generations, factors = _generations(start), _factors(start)
     total, words = _product(factors)
@@ -176,7 +170,6 @@ BY_SEQUENCE = one_of("vllm_importance_sampling_mode", "sequence_mask", "sequence
 NO_TOP_K = fact("top_k", lambda start: start.number("top_k") == 0 and not is_emptied(start, "top_k"), is_absence=True)
 
 RULES = (
-    *by(_IN_GROUPS, groups_have_two, survives="a rewrite"),
     *by({"GRPO": "0.15-0.17"}, batch_divides_into_groups, evaluation_divides_into_groups),
     *by({"GRPO": "0.18-", "RLOO": "0.22-"}, batch_divides_into_groups, survives="a subclass"),
     *by({"GRPO": "0.18-0.19", "GRPO RLOO": "0.22-"}, evaluation_divides_into_groups, survives="a subclass"),
