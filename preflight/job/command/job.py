@@ -148,8 +148,7 @@ def _with_processes(request: Request, launcher: Request, launch: Launch, configs
     has_device_map = "device_map" in layer and layer["device_map"].value
     if has_device_map and "strategy" not in layer and "gpus" in launcher.layer:
         del layer["gpus"]  # its one process spreads the model over every visible card
-    starts_launcher = launch.trainer and not launch.is_module
-    is_one_process = not (launch.launcher or starts_launcher or "srun" in launch.prefixes or "gpus" in configs.layer)
+    is_one_process = not (launch.launcher or launch.trainer or "srun" in launch.prefixes or "gpus" in configs.layer)
     if is_one_process and "strategy" in layer:
         layer["gpus"] = Decision(1, Origin("command", COMMAND, "python"))
     return request._replace(layer=layer)

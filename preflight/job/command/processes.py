@@ -53,7 +53,8 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
         by_default = Decision(True, Origin("library", launch.trainer, "device_map"))
         return Processes(Request({"device_map": by_default} if cards > 1 else {}), {})
     if launch.is_module:
-        return Processes(Request({}), {})
+        alone = {} if "srun" in launch.prefixes else {"gpus": Decision(1, Origin("command", COMMAND, "python"))}
+        return Processes(Request(alone), {})
     named = options.get("accelerate_config")
     if named:
         options = {**trainer.launcher_presets.get(named, {"config_file": named}), **options}

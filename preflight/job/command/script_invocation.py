@@ -24,14 +24,13 @@ def with_script_invocation(request: Request, script: Script, launch: Launch) -> 
 
     What its configs say counts only where it was seen to reach that trainer, since the script may change any key.
     """
-    request = request._replace(invocation=script.invocation, files=())
     spec = trainer_named(script.layer["trainer"].value) if "trainer" in script.layer else None
     if not (script.making and spec and spec.rules):
         return request
     layer = {name: said for name, said in request.layer.items() if name != "objective"}  # which keys only suggest
     layer.update({name: said for name, said in script.layer.items() if name == "objective"})
     if spec.patches_trainers:  # it has read the keywords of its own calls too
-        return request._replace(layer=layer, invocation=script.invocation._replace(call=script.making.call))
+        return request._replace(layer=layer, invocation=request.invocation._replace(call=script.making.call))
 
     given, arguments = _with_switches(script_arguments(script)), read_arguments(launch.words)
     # A config checks its values as it is made, so one that is set later may not be the one that it saw.
@@ -47,6 +46,7 @@ def with_script_invocation(request: Request, script: Script, launch: Launch) -> 
         program=script.making.class_name,
         file=os.path.basename(config if isinstance(config, str) and parsed - typed else launch.script),
         call=script.making.call,
+        cells=request.invocation.cells,
         values={key: value for key, value in given.items() if key not in unread},
         typed=tuple(plain_word(key) for key in given if key in typed),
         unread=tuple(plain_word(key) for key in given if key in unread),

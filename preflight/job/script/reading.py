@@ -146,7 +146,7 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
         trains=bool(trainer or state.has_trained),
         session=walk.session,
         cell_of_key=state.cell_of_key,
-        making=trainer and making_of(state, trainer, walk.sources.trees[0], nodes, has_shell=bool(walk.session.lines)),
+        making=trainer and making_of(state, trainer, walk.sources.trees[0], nodes, has_shell=walk.session.has_magics),
     )
 
 
