@@ -38,6 +38,15 @@ class NamedFile(NamedTuple):
     beside: str = ""  # another path, which is here only if this is the job's folder
 
 
+class Sample(NamedTuple):
+    """What the first rows of a dataset file are like, as the trainer reads them. It holds none of their text."""
+
+    key: str  # that names the file
+    name: str
+    columns: tuple[str, ...]  # as the file names them
+    figures: Mapping[str, int]  # what the trainer's spec has counted, for its own rules
+
+
 class Passed(NamedTuple):
     """Something that a script passes to its trainer's class."""
 
@@ -80,8 +89,10 @@ class Invocation(NamedTuple):
     unread: tuple[str, ...] = ()  # the other keys that are given: their values are unknown here
     is_open: bool = False  # there may be more keys, and they may replace these
     launcher: str = ""  # that starts its processes, or "python" for one; empty where its command does that
-    variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table
+    variables: Mapping[str, str] = MappingProxyType({})  # those of the trainer's table; "" where only the shell knows
     refusals: tuple[Refusal, ...] = ()  # found while reading the files that it names
+    samples: tuple[Sample, ...] = ()
+    replaced: tuple[str, ...] = ()  # the keys that the config and the command give different values
     cells: Mapping[str, int] = MappingProxyType({})  # of a notebook's keys
 
     @property
