@@ -114,6 +114,7 @@ class Job(NamedTuple):
     gaps: tuple[Gap, ...] = ()
     invocation: Invocation = Invocation()
     script_traits: tuple[ScriptTrait, ...] = ()
+    has_full_rows: bool = False  # the data was measured, and a row is as long as seq_len
 
     @property
     def trainer_spec(self) -> Trainer:
@@ -148,4 +149,5 @@ DERIVED_FIELDS = (
     "unmodelled",
     "may_need_more",
     "invocation",
+    "has_full_rows",
 )

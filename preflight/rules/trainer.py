@@ -94,7 +94,7 @@ def gaps_beside_refusals(setup: Setup, ignore: Collection[str]) -> tuple[Gap, ..
 @rule(
     *_PROBLEMS.values(),
     title="The trainer takes the job's settings",
-    applies=lambda facts: bool(facts.job.invocation.keys),
+    applies=lambda facts: bool(facts.job.invocation.keys or facts.job.invocation.call),
     stops="training",
 )
 def trainer_starts(facts: Facts) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING, Mapping, NamedTuple
 
+from preflight.job.command.script_invocation import with_script_invocation
 from preflight.base.findings import Skip
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
 from preflight.job.command.earlier_files import with_written_files
@@ -18,6 +19,7 @@ from preflight.job.command.processes import UNKNOWN_SIZE, read_launcher
 from preflight.job.command.record import Launch
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
+from preflight.job.command.start_up import as_completed, as_started, variables_of_config
 from preflight.job.command.train_args import without_secrets
 from preflight.job.command.trainer_job import UNKNOWN_FOLDER, read_trainer_job
 from preflight.job.command.unknown_words import unknown_count, unknown_word_gaps
@@ -66,7 +68,7 @@ def read_command(
     if RAY_JOB in launch.prefixes:
         machine = machine._replace(skipped=(*machine.skipped, Skip(GPU_COUNT_UNKNOWN, "Ray may have other nodes")))
     with with_written_files(launch) as ready:
-        found = _read(ready, configs, machine, is_elsewhere=is_elsewhere)
+        found = _read(as_started(ready, machine), configs, machine, is_elsewhere=is_elsewhere)
     request = _without_absent_data(found.request).with_notes(*launch.gaps)
     model = request.layer["model"].value if "model" in request.layer else ""
     is_out_of_sight = is_elsewhere or model.startswith(UNKNOWN_FOLDER)
@@ -91,6 +93,7 @@ def _read(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: b
     else:
         environment = {**variables, **_ranks(launch, launcher, machine)}
         request, script = read_script_job(launch, configs, environment, machine)
+        request = with_script_invocation(request, script, launch)
         installs = script.installs
         if script.session and script.session.has_magics and not script.trains:
             from preflight.job.notebook.training import read_training_line, unread_training
@@ -100,7 +103,9 @@ def _read(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: b
                 return job
             request = request.with_notes(*unread_training(launch, script.session))
         changed = {name: value for name, value in script.variables.items() if environment.get(name) != value}
+        changed.update(variables_of_config(request, launch, machine))
         machine, own_quantization = _with_variables(machine, changed), script.own_quantization
+    request = as_completed(request, launch, machine)
 
     request = _with_processes(under_launcher(request, launcher), launcher, launch, configs)
     for name in ("model", "data", "output_dir"):

@@ -48,12 +48,16 @@ def read_launcher(launch: Launch, cards: int) -> Processes:
         return _torchrun(counts) if counts else Processes(Request({}), {})
     # Its command hands the options that it doesn't know to the launcher.
     options = {name: " ".join(texts) for name, texts in read_arguments(launch.words).texts.items()}
+    options = dict(launch.options) if trainer.start_up else options
     if "nproc_per_node" in options or options.get("launcher") == "torchrun":
         return _torchrun(options)
     is_alone = launch.is_module or options.get("launcher") == "python" or "no_accelerate" in options
     if is_alone and trainer.spreads_one_process:
         by_default = Decision(True, Origin("library", launch.trainer, "device_map"))
         return Processes(Request({"device_map": by_default} if cards > 1 else {}), {})
+    if launch.is_module:
+        alone = {} if "srun" in launch.prefixes else {"gpus": Decision(1, Origin("command", COMMAND, "python"))}
+        return Processes(Request(alone), {})
     named = options.get("accelerate_config")
     if named:
         options = {**trainer.launcher_presets.get(named, {"config_file": named}), **options}
@@ -141,7 +145,11 @@ def _accelerate(launch: Launch, options: Mapping[str, str], cards: int) -> Proce
         Reading(config, source, {**flags, "gpu_ids": "all"}), os.path.dirname(path or "") or os.curdir
     )
     request = named.overridden_by(own)
-    return Processes(request, {} if cards_picked in ("all", "None") else {VARIABLE: cards_picked})
+    variables = {} if cards_picked in ("all", "None") else {VARIABLE: cards_picked}
+    counts = {key: str({**config, **flags}.get(key, "")) for key in ("num_machines", "num_processes")}
+    if counts["num_machines"] not in ("", "1") and counts["num_processes"].isdecimal():
+        variables["WORLD_SIZE"] = counts["num_processes"]
+    return Processes(request, variables)
 
 
 def _default_config(launch: Launch) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping, NamedTuple
 
 from preflight.base import gaps
 from preflight.base.errors import InputError
-from preflight.job.command.launch import Launch
+from preflight.job.command.record import Launch
 from preflight.job.command.names import (
     CONFIG_SUFFIXES,
     LOOSE_NAMES,
@@ -105,7 +105,7 @@ def _script(
         return unread(f"{name} is not here", RUN_BESIDE), name
     words = tuple(None if UNKNOWN_TEXT in word else word for word in launch.words)
     folders = [start if launch.is_module else os.path.dirname(path), os.path.join(start, "src"), start]
-    invocation = Invocation(words, arguments.texts, arguments.values, environment, read_file)
+    invocation = Invocation(words, arguments.texts, arguments.values, environment, read_file, machine)
     return read_script(path, folders, invocation, machine), os.path.basename(path)
 
 

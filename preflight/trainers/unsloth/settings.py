@@ -43,7 +43,7 @@ _HALVES = ("fp16", "bf16")
 # What the rules ask about, besides the rows of its own tables.
 _OF_LOADING = ("dtype", "load_in_4bit", "load_in_8bit", "quantization_config", "trust_remote_code", "device_map")
 _OF_ADAPTER = ("r", "target_modules", "modules_to_save", "bias", "init_lora_weights", "finetune_audio_layers")
-_OF_ARGUMENTS = (*_HALVES, "learning_rate", "temperature")
+_OF_ARGUMENTS = (*_HALVES, "learning_rate", "max_steps", "num_generations", "temperature")
 
 
 def read_calls(settings: Settings, calls: Calls) -> Patched:
