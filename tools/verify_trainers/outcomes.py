@@ -1,0 +1,25 @@
+"""Names what happened in a run. Only `ok` and `fail` say what a GPU and the whole model would do."""
+
+from __future__ import annotations
+
+import re
+
+# Errors that come from how the runs are made, and not from the command.
+NOT_SCORED = {
+    "cpu-only": (
+        r"doesn't support bf16/gpu",
+        r"Torch not compiled with CUDA",
+        r"No module named 'triton'",  # a CUDA build of torch brings it
+    ),
+    "needs-network": (
+        r"This run is offline",
+        r"OfflineModeIsEnabled",
+        r"[Oo]ffline mode is enabled",
+        r"couldn't connect to",
+    ),
+}
+
+
+def outcome_of_error(error: str) -> str:
+    matching = (outcome for outcome, patterns in NOT_SCORED.items() if re.search("|".join(patterns), error))
+    return next(matching, "fail")
