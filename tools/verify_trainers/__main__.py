@@ -12,6 +12,7 @@ from typing import ContextManager, Sequence
 
 from tools.verify_sets.store import InstallError
 from tools.verify_trainers.compare import RIGHT_VERDICT, figures, judge
+from tools.verify_trainers.drawn import KINDS
 from tools.verify_trainers.generate import digest_of, generate
 from tools.verify_trainers.mutations import FOLDER, written_mutations
 from tools.verify_trainers.rows import PACKAGE_LISTS, ROWS, append_row, lay_out, package_lists, read_rows
@@ -43,6 +44,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     sub.add_argument("stacks", nargs="+", choices=STACKS)
     sub.add_argument("--seed", type=int, default=0)
     sub.add_argument("--drawn", type=int, default=80, help="how many mutations to draw from the trainer's classes")
+    sub.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS), help="the kinds to draw")
     sub.add_argument("--written", type=existing, default=FOLDER, help="the folder of hand-written mutations")
     sub.add_argument("--not-in", type=existing, metavar="ROWS", help="leave out the commands that these rows have")
     sub.set_defaults(action=print_cases)
@@ -92,7 +94,7 @@ def print_cases(args: argparse.Namespace) -> int:
     known = set(map(digest_of, read_rows(args.not_in))) if args.not_in else set()
     for stack in (STACKS[name] for name in args.stacks):
         written = written_mutations(stack.trainer, args.written)
-        for case in generate(args.envs, stack, args.seed, written, args.drawn, known):
+        for case in generate(args.envs, stack, args.seed, written, args.drawn, known, args.kinds):
             print(json.dumps(case))
     return 0
 

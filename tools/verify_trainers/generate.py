@@ -15,6 +15,8 @@ from tools.verify_trainers.options import Declared, declared
 from tools.verify_trainers.rows import Row
 from tools.verify_trainers.stacks import STACKS, Stack
 
+MOST_DRAWS = 20_000  # a kind may have fewer mutations than were asked for, or none
+
 
 class Generator:
     def __init__(self, stack: Stack, seed: int) -> None:
@@ -28,15 +30,15 @@ class Generator:
                 if style != "mixed":
                     yield self.case("base", {"_on": base, "_style": style})
 
-    def drawn(self, everyone: Mapping[str, Declared]) -> Iterator[Row]:
-        """An endless series. `everyone` holds what each stack declares, this one included."""
+    def drawn(self, everyone: Mapping[str, Declared], kinds: Sequence[str]) -> Iterator[Row]:
+        """Drawn rows, with repeats. `everyone` holds what each stack declares, this one included."""
         rng = random.Random(f"{self.seed} {self.stack.name}")
         own = everyone[self.stack.name]
         others = [STACKS[name] for name in everyone if name != self.stack.name]
         releases = [everyone[other.name] for other in others if other.trainer == self.stack.trainer]
         trainers = [everyone[other.name] for other in others if other.trainer != self.stack.trainer]
         bases = list(self.trainer.bases)
-        while True:
+        for _ in range(MOST_DRAWS):
             base = bases[0] if rng.random() < 0.4 else rng.choice(bases)
             foreign = {
                 "task": own.of_all_bases(),
@@ -45,7 +47,7 @@ class Generator:
             }
             settings = {**self.trainer.common, **self.trainer.bases[base]}
             pool = Pool(rng, settings, own.options[base], own.registries, foreign)
-            (kind,) = rng.choices(list(KINDS), [weight for _, weight in KINDS.values()])
+            (kind,) = rng.choices(kinds, [KINDS[kind][1] for kind in kinds])
             if mutation := KINDS[kind][0](pool):
                 yield self.case(kind, {**mutation, "_on": base})
 
@@ -62,16 +64,24 @@ class Generator:
 
 
 def generate(
-    envs: Path, stack: Stack, seed: int, written: Sequence[tuple[str, Mutation]], drawn: int, known: Container[str] = ()
+    envs: Path,
+    stack: Stack,
+    seed: int,
+    written: Sequence[tuple[str, Mutation]],
+    drawn: int,
+    known: Container[str] = (),
+    kinds: Sequence[str] = tuple(KINDS),
 ) -> list[Row]:
     """The bases, the written mutations and so many drawn ones, less those whose digest is known."""
     generator = Generator(stack, seed)
     fixed = [*generator.bases(), *(generator.case(kind, mutation) for kind, mutation in written)]
     cases = {digest_of(case): case for case in fixed if digest_of(case) not in known}
     wanted = len(cases) + drawn
-    series = generator.drawn({name: declared(envs, each) for name, each in STACKS.items() if (envs / name).exists()})
-    while len(cases) < wanted:
-        if digest_of(case := next(series)) not in known:
+    made = [each for each in STACKS.values() if each == stack or (envs / each.name).exists()]
+    for case in generator.drawn({each.name: declared(envs, each) for each in made}, kinds):
+        if len(cases) == wanted:
+            break
+        if digest_of(case) not in known:
             cases.setdefault(digest_of(case), case)
     return list(cases.values())
 

@@ -8,13 +8,15 @@ import re
 NOT_SCORED = {
     "cpu-only": (
         r"doesn't support bf16/gpu",
+        r"(have the same dtype|expected scalar type).*BFloat16",  # trainers choose dtypes by the device
         r"Torch not compiled with CUDA",
         r"No module named 'triton'",  # a CUDA build of torch brings it
     ),
     "needs-network": (
         r"This run is offline",
         r"OfflineModeIsEnabled",
-        r"[Oo]ffline mode is enabled",
+        r"[Oo]ffline mode",
+        r"NetworkError|ConnectionError",
         r"couldn't connect to",
     ),
 }
