@@ -52,8 +52,11 @@ def runner(tmp_path_factory):
     special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
     tokenizer.train([str(folder / "words")], special_tokens=special, show_progress=False)
     tokenizer.save(str(folder / "tokenizer.json"))
-    run.run_script(Path(sys.executable), "tiny_model.py", folder / "tokenizer.json", folder / "model")
+    (folder / "model").mkdir()
     with run.started(Path(sys.executable), STACK.preload, folder / "model") as started:
+        # The runner writes the model too, which saves importing the libraries twice.
+        written = started.run(["python", run.CHILD / "tiny_model.py", folder / "tokenizer.json", folder / "model"], {})
+        assert written["error"] is None
         yield started
 
 

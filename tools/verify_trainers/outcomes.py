@@ -9,6 +9,9 @@ NOT_SCORED = {
     "cpu-only": (
         r"doesn't support bf16/gpu",
         r"(have the same dtype|expected scalar type).*BFloat16",  # trainers choose dtypes by the device
+        r"No GPU or XPU found",
+        r"'NoneType' object has no attribute 'type'",  # offloading asks for the accelerator
+        r"min\(\): Expected reduction dim",  # paged generation gave no completions
         r"Torch not compiled with CUDA",
         r"No module named 'triton'",  # a CUDA build of torch brings it
     ),
@@ -16,7 +19,7 @@ NOT_SCORED = {
         r"This run is offline",
         r"OfflineModeIsEnabled",
         r"[Oo]ffline mode",
-        r"NetworkError|ConnectionError",
+        r"NetworkError|ConnectionError|DownloadDeadlineError|LocalEntryNotFoundError",
         r"couldn't connect to",
     ),
 }
