@@ -67,3 +67,10 @@ def _write(path: str, text: str) -> None:
     except OSError:
         with suppress(OSError):
             os.remove(draft)
+
+
+def crash_path() -> str:
+    """Return where to save the report of a crash, if the user has named no file."""
+    import time
+
+    return os.path.join(cache_folder(), "crashes", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json")

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from preflight.base.findings import Phase, Skip
 
 RUN_IT = "Run the job for a few steps to be sure."
+TRY_IT = "`preflight try -- COMMAND` settles this: it runs your command for two steps, on a model cut short."
 # The user may know that these change nothing, so `--ignore` takes them.
 UNKNOWN_KEY, UNKNOWN_CALL = "unknown-key", "unknown-call"
 IGNORABLE = (UNKNOWN_KEY, UNKNOWN_CALL)
@@ -24,6 +25,7 @@ class Gap(NamedTuple):
     phase: Phase = "training"  # the first phase that it puts in doubt
     leaves_out: str = ""  # what the memory figure lacks because of it
     saves_from: SavesFrom = "loading"  # the first phase in which the job may need less than that figure
+    is_after_training: bool = False  # a trial ends before it
 
     @property
     def skip(self) -> Skip:

@@ -66,9 +66,11 @@ def _by_rehearsal(facts: Facts, findings: Sequence[Finding], errors: set[str], *
         return None
     has_errors = any(finding.severity == "error" for finding in findings)
     if failed := [one.stage for one in rehearsal.failures if not is_loading or one.stage in _LOADING_STAGES]:
-        return Answer("no" if has_errors else "doubtful", f"the rehearsal failed at {failed[0]}")
+        return Answer("no" if has_errors else "doubtful", f"the {rehearsal.noun} failed at {failed[0]}")
     is_modelled = facts.estimate is not None and not (facts.model and facts.model.shape_is_inferred)
-    if is_modelled or rehearsal.memory is None or not gpus or gpus[0].free_mib is None:
+    if rehearsal.overflowed_in and rehearsal.tried and (rehearsal.overflowed_in == "load" or not is_loading):
+        return Answer("no" if has_errors else "doubtful", "the trial ran out of GPU memory")
+    if is_modelled or rehearsal.tried or rehearsal.memory is None or not gpus or gpus[0].free_mib is None:
         return None
     peak_mib = rehearsal.memory.load_peak_mib if is_loading else rehearsal.memory.peak_allocated_mib
     needed_mib = peak_mib + context_mib(gpus[0])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
 from preflight.base.cache import Remember
 from preflight.base.findings import Finding, Skip
 from preflight.base.gaps import Gap, unread
+from preflight.check.tried import is_settled, measured_estimate
 from preflight.data.length import with_data_length
 from preflight.job.gaps import media_gaps
 from preflight.job.layer import Request
@@ -47,7 +48,8 @@ class Inputs(NamedTuple):
         loaded = self.model and as_it_loads(self.model, self.machine, self.request)
         job = with_data_length(resolve_job(self.request, self.machine, loaded), self.request, self.data)
         gaps = (*job.gaps, *media_gaps(job, loaded, self.data, has_command=self.options.command is not None))
-        return Setup(self.machine, loaded, job.with_gaps(*(gap for gap in gaps if gap.id not in self.options.ignore)))
+        still_open = (gap for gap in gaps if gap.id not in self.options.ignore and not is_settled(gap, self.rehearsal))
+        return Setup(self.machine, loaded, job.with_gaps(*still_open))
 
 
 class Assessment(NamedTuple):
@@ -65,6 +67,9 @@ def assess(inputs: Inputs, remember: Remember = lambda name, key, compute: compu
     facts, unpredicted = _predict(inputs)
     if facts.model and facts.estimate:
         facts = facts._replace(estimate=with_advice(facts.estimate, facts.machine, facts.model, facts.job))
+    is_measured = bool(facts.rehearsal and facts.rehearsal.tried and facts.rehearsal.memory)
+    if facts.rehearsal and is_measured:
+        facts = facts._replace(estimate=measured_estimate(facts.estimate, facts.setup, facts.rehearsal))
 
     judgement = judge(facts, ignore)
     if any(finding.wants for finding in judgement.findings):
@@ -80,7 +85,9 @@ def assess(inputs: Inputs, remember: Remember = lambda name, key, compute: compu
         judgement = with_rehearsal(judgement, facts, facts.rehearsal)
 
     cards, hinges = None, {}
-    if facts.model and facts.estimate and not facts.setup.gpus:
+    if is_measured:
+        unpredicted = None
+    elif facts.model and facts.estimate and not facts.setup.gpus:
         cards = cards_that_fit(facts.machine, facts.model, facts.job)
     elif facts.model and facts.estimate and facts.estimate.fit == "fits" and inputs.options.command is not None:
         from preflight.memory.assumptions import risky_assumptions

@@ -8,6 +8,7 @@ from preflight.base.findings import Finding, Phase
 from preflight.base.gaps import NOT_MODELLED, Gap, unread
 from preflight.base.units import size
 from preflight.check.assess import Assessment
+from preflight.check.tried import is_settled, with_try_named
 from preflight.job.gaps import GUESSED, guesses_about
 from preflight.job.record import Job
 from preflight.job.settings import SETTING_BY_KEY
@@ -51,7 +52,13 @@ def open_gaps(assessment: Assessment) -> tuple[Gap, ...]:
     if facts.rehearsal and facts.rehearsal.interrupted:
         gaps += (Gap("rehearsal", "the rehearsal was interrupted", "Let it run to its end."),)
     closed = _closed_by_rehearsal(facts)
-    return tuple(dict.fromkeys(gap for gap in gaps if gap.id not in closed))
+    gaps = tuple(gap for gap in gaps if gap.id not in closed and not is_settled(gap, facts.rehearsal))
+    if facts.rehearsal and facts.rehearsal.tried:
+        return tuple(dict.fromkeys((*facts.rehearsal.tried.gaps, *gaps)))
+    can_be_tried = (
+        facts.job.trains and facts.live is None and bool(has_command or assessment.inputs.options.config_files)
+    )
+    return tuple(dict.fromkeys(map(with_try_named, gaps) if can_be_tried else gaps))
 
 
 def _of_the_probes(facts: Facts) -> Iterator[Gap]:
@@ -141,7 +148,7 @@ def _closed_by_rehearsal(facts: Facts) -> set[str]:
     trainer that it stands in for, or of a feature that isn't modelled.
     """
     rehearsal, job, gpus = facts.rehearsal, facts.job, facts.setup.gpus
-    if not (rehearsal and rehearsal.memory and gpus and gpus[0].free_mib is not None):
+    if not (rehearsal and rehearsal.memory and gpus and gpus[0].free_mib is not None) or rehearsal.tried:
         return set()
     if not job.trainer_spec.is_modelled or job.may_need_more:
         return {_LIBRARIES}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Callable, Mapping, Sequence
 
 from preflight.base.errors import InputError
+from preflight.base.gaps import RUN_IT, unread
 from preflight.check.assess import Inputs
 from preflight.check.conclude import assess_with_cache, conclude
 from preflight.check.gather import Where, gather, gather_data
@@ -16,6 +17,7 @@ from preflight.rules.judge import finding_ids, known_ids
 
 if TYPE_CHECKING:
     from preflight.rehearsal.request import Rehearse
+    from preflight.rehearsal.trial.run import Try
 
 
 def run_check(
@@ -27,8 +29,10 @@ def run_check(
     ignore: Sequence[str] = (),
     strict: bool = False,
     matrix_files: Sequence[str] = (),
-    rehearse: Rehearse | None = None,
+    rehearse: Rehearse | Try | None = None,
+    any_program: bool = False,
 ) -> Report:
+    """Return the report. With `any_program`, a command that can't be read is a gap, since it is going to be run."""
     if rehearse is not None and (where.machine_file is not None or where.assume_gpu is not None):
         raise InputError("--rehearse runs the job on this machine, so it can't go with --machine or --assume-gpu")
     matrix = load_matrix()
@@ -38,7 +42,13 @@ def run_check(
     options = CheckOptions(command_text(command), tuple(configs), tuple(ignore), strict)
     options, matrix = over_saved_options(options, saved_options(where.saved, where.file_name), matrix, where.file_name)
     known_ids(options.ignore, matrix)  # a mistyped id is refused before any wait
-    request, machine, model, planned_with, where = gather(flags, configs, where, command)
+    try:
+        request, machine, model, planned_with, where = gather(flags, configs, where, command)
+    except InputError as error:
+        if not any_program:
+            raise
+        request, machine, model, planned_with, where = gather(flags, configs, where)
+        request = request.with_notes(unread("command", f"the command was not read: {error}", RUN_IT))
     request, data = gather_data(request, model, where)
     changes_job = configs or command or where.assume_gpu or any(value is not None for value in flags.values())
     run = saved_run(where.saved, where.file_name)

@@ -10,11 +10,12 @@ from preflight import __version__
 from preflight.cli.flags import canonical_flag
 from preflight.cli.output import show
 
-NAMES = ("check", "fit", "explain", "env", "cluster")
+NAMES = ("check", "try", "run", "fit", "explain", "env", "cluster")
 
 
 def subcommand(name: str) -> click.Command:
-    command: click.Command = getattr(import_module(f"preflight.cli.{name}"), name)
+    module = "trial" if name == "try" else name  # which is a keyword
+    command: click.Command = getattr(import_module(f"preflight.cli.{module}"), module)
     return command
 
 
@@ -41,6 +42,7 @@ def cli(context: click.Context) -> None:
     \b
     Examples:
       preflight check --model chatglm2-6b --quant 4bit
+      preflight try -- python train.py
       preflight fit --model qwen2.5-7b
       preflight env
       preflight explain train.log

@@ -16,13 +16,14 @@ class Progress:
     A terminal gets one line that is redrawn, and a log one line for each stage.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, verb: str = "Rehearsing") -> None:
+        self._verb = verb
         self._started = time.monotonic()
         self._shown = ""
 
     def __call__(self, activity: str) -> None:
         is_terminal = sys.stderr.isatty()
-        text = f"Rehearsing: {activity}" + (f" ({time.monotonic() - self._started:.0f} s)" if is_terminal else "")
+        text = f"{self._verb}: {activity}" + (f" ({time.monotonic() - self._started:.0f} s)" if is_terminal else "")
         if text != self._shown:
             click.echo(f"\r{text:<{_LINE_WIDTH}}" if is_terminal else text, err=True, nl=not is_terminal)
             self._shown = text

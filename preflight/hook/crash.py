@@ -65,9 +65,10 @@ class CrashWatch:
         with guard.contained("the crash was not explained"):
             import traceback
 
+            from preflight.base.cache import crash_path
             from preflight.explain.knowledge import load_knowledge
             from preflight.explain.ranking import explain_log
-            from preflight.hook.saving import crash_path, save_report
+            from preflight.hook.saving import save_report
             from preflight.report.brief import crash_text
 
             log = "".join(traceback.format_exception(type(error), error, error.__traceback__))

@@ -1,4 +1,4 @@
-"""The hook's options: the variable PREFLIGHT, over `[tool.preflight]` in the nearest pyproject.toml."""
+"""The hook's options: its variables, over `[tool.preflight]` in the nearest pyproject.toml."""
 
 from __future__ import annotations
 
@@ -36,6 +36,10 @@ def read_options() -> Options:
         options = _from_project()
     except (InputError, OSError) as error:
         options = Options(complaints=(f"[tool.preflight] is left out: {error}",))
+    ignored = os.environ.get("PREFLIGHT_IGNORE", "").replace(",", " ").split()
+    options = options._replace(
+        ignore=(*options.ignore, *ignored), report=os.environ.get("PREFLIGHT_REPORT") or options.report
+    )
     if asked and asked not in _MODES:
         complaint = f"PREFLIGHT must be on, warn, strict or off, not {asked!r}; using on instead"
         return options._replace(mode="on", complaints=(*options.complaints, complaint))

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import functools
-import sys
-import threading
-from contextlib import contextmanager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from preflight.rehearsal.child.after_import import entered, patch_after_import
 
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-
     from preflight.hook.guard import Guard
 
-Patch = Callable[[ModuleType], None]
-
 _MARK = "_preflight_wrapped"
-_running = threading.local()
 
 
 def patch_transformers(guard: Guard) -> None:
@@ -41,10 +35,7 @@ def patch_transformers(guard: Guard) -> None:
         "transformers.models.auto.modeling_auto": patch_auto_classes,
         "transformers.trainer": patch_trainer,
     }
-    sys.meta_path.insert(0, _Finder(patches))
-    for name, patch in patches.items():
-        if name in sys.modules:
-            patch(sys.modules[name])
+    patch_after_import(patches)
 
 
 def _wrap_loader(model_class: Any, guard: Guard) -> None:
@@ -54,7 +45,7 @@ def _wrap_loader(model_class: Any, guard: Guard) -> None:
 
     @functools.wraps(original)
     def from_pretrained(cls: type, /, *arguments: Any, **keywords: Any) -> Any:
-        with _entered("loading") as is_outermost:
+        with entered("loading") as is_outermost:
             report = guard.before_loading(cls, arguments, keywords) if is_outermost else None
             loaded = original(cls, *arguments, **keywords)
         if report is not None:
@@ -79,46 +70,3 @@ def _wrap_train(trainer_class: Any, guard: Guard) -> None:
 
     setattr(train, _MARK, True)
     trainer_class.train = train
-
-
-@contextmanager
-def _entered(activity: str) -> Iterator[bool]:
-    is_outermost = not getattr(_running, activity, False)
-    setattr(_running, activity, True)
-    try:
-        yield is_outermost
-    finally:
-        setattr(_running, activity, not is_outermost)
-
-
-class _Finder:
-    """An import finder that lets the other finders find a module, and patches the module once it has run."""
-
-    def __init__(self, patches: Mapping[str, Patch]) -> None:
-        self._patches = patches
-
-    def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in self._patches:
-            return None
-        from importlib.util import find_spec
-
-        with _entered(name) as is_outermost:
-            # A module that is being reloaded would be answered with its old spec.
-            spec = find_spec(name) if is_outermost and name not in sys.modules else None
-        if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader, self._patches[name])  # type: ignore[assignment]
-        return spec
-
-
-class _Loader:
-    def __init__(self, loader: Any, patch: Patch) -> None:
-        self._loader = loader
-        self._patch = patch
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._patch(module)

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from typing import TYPE_CHECKING, Any
 
-from preflight.base.cache import cache_folder
 from preflight.base.files import write_atomically
 from preflight.hook.cards import peak_allocated_mib
 from preflight.report.record import Report
 
 if TYPE_CHECKING:
     from preflight.explain.record import Explanation
-
-
-def crash_path() -> str:
-    return os.path.join(cache_folder(), "crashes", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.json")
 
 
 def save_report(report: Report, path: str, crash: Explanation | None = None, *, has_run: bool = True) -> None:

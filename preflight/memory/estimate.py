@@ -124,7 +124,7 @@ def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate
         peak_allocated_mib=round(peak.size / MIB),
         required_mib=round((fragmented + context) / MIB),
         available_mib=device.card.free_mib if device.card else None,
-        fit=_fit(peak.size - uncertainty, fragmented, device.free),
+        fit=fit_of(peak.size - uncertainty, fragmented, device.free),
     )
     return Estimate(
         params=0,
@@ -141,7 +141,7 @@ def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate
         required_mib=need.required_mib,
         available_mib=need.available_mib,
         fit=need.fit,
-        load_fit=_fit(footprint.load_peak.size, footprint.load_peak.size, device.free),
+        load_fit=fit_of(footprint.load_peak.size, footprint.load_peak.size, device.free),
         per_gpu=(need,),
     )
 
@@ -154,7 +154,7 @@ def _breakdown(parts: Mapping[Part, int], total_mib: int) -> dict[str, int]:
     return {part: mib for part, mib in rounded.items() if mib}
 
 
-def _fit(least: int, fragmented: int, free: int | None) -> Fit:
+def fit_of(least: int, fragmented: int, free: int | None) -> Fit:
     if free is None:
         return "unknown"
     return "no" if least > free else "fits" if fragmented <= free else "tight"

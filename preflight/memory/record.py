@@ -6,6 +6,7 @@ from typing import Literal, Mapping, NamedTuple
 
 Fit = Literal["fits", "tight", "no", "unknown"]
 Phase = Literal["load", "prepare", "train"]
+MEASURED = "the trial's steps"  # the `peak_moment` of an estimate that `preflight try` measured
 
 
 class Advice(NamedTuple):

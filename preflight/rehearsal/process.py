@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.1
 
 
 class Ending(NamedTuple):
-    how: Literal["exited", "timeout", "interrupted"]
+    how: Literal["exited", "timeout", "interrupted", "unreached"]  # the last: a trial's process ran without our code
     status: int = 0  # minus the signal's number, where one ended it
 
 
@@ -43,7 +43,7 @@ def run_contained(
         except KeyboardInterrupt:
             return Ending("interrupted")
         finally:
-            _kill_with_descendants(child.pid)
+            kill_with_descendants(child.pid)
 
 
 @contextlib.contextmanager
@@ -64,7 +64,7 @@ def termination_as_interrupt() -> Iterator[None]:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _kill_with_descendants(pid: int) -> None:
+def kill_with_descendants(pid: int) -> None:
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
     else:

@@ -26,16 +26,18 @@ class Rehearse(NamedTuple):
         except ProbeError as error:
             raise InputError(f"can't rehearse: {error}") from None
         try:
-            return rehearse(setup, executable, _seconds(self.seconds), self.progress, os.environ)
+            return rehearse(
+                setup, executable, seconds_in(self.seconds, "--rehearse-timeout"), self.progress, os.environ
+            )
         except OSError as error:
             raise InputError(f"can't rehearse: {error}") from None
 
 
-def _seconds(given: float | str | None) -> float:
+def seconds_in(given: float | str | None, flag: str) -> float:
     try:
         seconds = DEFAULT_SECONDS if given is None else float(given)
     except ValueError:
         seconds = math.nan
     if not seconds > 0:
-        raise InputError(f"--rehearse-timeout takes a number of seconds above 0, not {given!r:.40}")
+        raise InputError(f"{flag} takes a number of seconds above 0, not {given!r:.40}")
     return seconds

@@ -43,7 +43,7 @@ def rehearsal_from(work: str, ending: Ending) -> Rehearsal:
     events = read_events(work)
     last = {event["event"]: {key: value for key, value in event.items() if key != "event"} for event in events}
     if "done" not in last:
-        events.append(_exit_event(current_stage(events), ending, _log_tail(work)))
+        events.append(exit_event(current_stage(events), ending, log_tail(work)))
     memory = None
     if "memory" in last:
         peaks = {key: value for key, value in last["memory"].items() if key != "depths"}
@@ -51,7 +51,11 @@ def rehearsal_from(work: str, ending: Ending) -> Rehearsal:
     return Rehearsal(
         stages=tuple(stage._replace(reason=_public(stage.reason, work)) for stage in _stages(events)),
         device=last.get("device", {}).get("device"),
-        failures=tuple(_failure(event, work) for event in events if event["event"] == "failed"),
+        failures=tuple(
+            failure_of({**event, "message": _public(event["message"], work)})
+            for event in events
+            if event["event"] == "failed"
+        ),
         model_layers=last.get("model", {}).get("layers"),
         size=Size(**last["size"]) if "size" in last else None,
         memory=memory,
@@ -82,13 +86,13 @@ def _stages(events: Sequence[Event]) -> tuple[Stage, ...]:
     return tuple(stage._replace(seconds=round(seconds[name], 2)) for name, stage in stages.items())
 
 
-def _failure(event: Event, work: str) -> Failure:
-    frame = Frame(**event["frame"]) if event["frame"] else None
+def failure_of(event: Event) -> Failure:
+    frame, own_frame = (Frame(**event[key]) if event.get(key) else None for key in ("frame", "own_frame"))
     causes = causes_of(event["traceback"]) if event["type"] or event["kind"] == "crash" else ()
-    return Failure(event["stage"], event["kind"], event["type"], _public(event["message"], work), frame, causes=causes)
+    return Failure(event["stage"], event["kind"], event["type"], event["message"], frame, False, causes, own_frame)
 
 
-def _exit_event(stage: str, ending: Ending, log: str) -> Event:
+def exit_event(stage: str, ending: Ending, log: str) -> Event:
     if ending.how == "interrupted":
         return {"event": "skipped", "stage": stage, "reason": "interrupted"}
     death = {"event": "failed", "stage": stage, "type": "", "frame": None, "traceback": log}
@@ -117,7 +121,7 @@ def _fatal_frame(log: str) -> dict[str, object] | None:
     return {"path": path if installed else "/".join(path.split("/")[-2:]), "line": int(found[2]), "function": found[3]}
 
 
-def _log_tail(work: str) -> str:
+def log_tail(work: str) -> str:
     with open(os.path.join(work, LOG_FILE), "rb") as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _LOG_TAIL, 0))
         return file.read().decode(errors="replace")

@@ -9,7 +9,7 @@ from preflight.job.wording import describe_changes
 from preflight.machine.record import Gpu
 from preflight.memory.advice import smallest_job, with_advice
 from preflight.memory.estimate import estimate_memory
-from preflight.memory.record import Advice, Estimate
+from preflight.memory.record import MEASURED, Advice, Estimate
 from preflight.rules.facts import Facts
 from preflight.rules.problem import ASSUMED_SETTINGS, Problem
 from preflight.rules.registry import rule
@@ -100,7 +100,10 @@ def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: 
     fails_if = ""
     # Once the weights alone don't fit, nothing that acts later can help.
     phases = ("loading",) if estimate.load_fit == "no" else ("loading", "training")
-    if any(gap.leaves_out and gap.saves_from in phases for gap in facts.job.gaps):
+    if estimate.peak_moment == MEASURED:
+        # A few layers may all be trained, where most of the whole model's are frozen.
+        fails_if = "it trains all its layers" if facts.job.other_method and facts.job.method == "full" else ""
+    elif any(gap.leaves_out and gap.saves_from in phases for gap in facts.job.gaps):
         fails_if = "what isn't modelled saves too little"
         sentences.append(f"This leaves out {'; '.join(facts.job.unmodelled)}.")
     elif facts.model is not None:
@@ -126,6 +129,8 @@ def _cause(facts: Facts, estimate: Estimate) -> str:
         return _other_processes(facts.setup.gpus, estimate)
     if cause == "loading":
         return "The weights alone don't fit."
+    if estimate.peak_moment == MEASURED:
+        return "The trial measured this."
     size = _gib(estimate.breakdown[cause])
     return f"The largest part is the {cause.replace('_', ' ')} ({size}), in {estimate.peak_moment}."
 
@@ -133,7 +138,8 @@ def _cause(facts: Facts, estimate: Estimate) -> str:
 def memory_fix(facts: Facts, estimate: Estimate) -> str:
     lines = ["Stop the other processes"] if _other_processes(facts.setup.gpus, estimate) else []
     lines += [_advice_line(facts, advice) for advice in estimate.advice[:_MOST_ALTERNATIVES]]
-    return "\nor ".join(lines) or _NO_SETTING_HELPS
+    is_unsearched = estimate.peak_moment == MEASURED and estimate.load_fit != "no"
+    return "\nor ".join(lines) or (_USE_LESS if is_unsearched else _NO_SETTING_HELPS)
 
 
 def _other_processes(gpus: tuple[Gpu, ...], estimate: Estimate) -> str:

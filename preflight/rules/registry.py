@@ -14,6 +14,7 @@ Tag = Literal[
     "torch-build",  # after an error, torch can't use the GPU
     "stack",  # an error makes the installed versions known-bad
     "arguments",  # what TrainingArguments and the Trainer's constructor refuse
+    "trainer",  # what a trainer's own code refuses
     "lora",  # what peft refuses when it adds the adapters
     "gpu-memory",  # whether the whole job fits on the GPU
     "sizes",  # its messages give amounts of memory or disk, which vary between ranks with the same problem

@@ -20,7 +20,8 @@ SOURCES = ("https://github.com/huggingface/transformers/blob/main/src/transforme
 
 _EXTRAPOLATION_ERROR = 0.03
 _FRAGMENTATION = 0.1
-_NOT_CERTAIN = ("timeout", "killed", "reload")  # the job may be slow, have more RAM to itself, or never reload
+# The job may be slow, have more RAM to itself, never reload or save, or have a loop that a trial can't follow.
+_NOT_CERTAIN = ("timeout", "killed", "reload", "unsaved", "no-step")
 _FIXES = {
     "nothing-quantized": "Name the output head in `llm_int8_skip_modules`, or change the version of transformers.",
     "nothing-trainable": "Check `--lora-targets`, and whether the model's code freezes its weights.",
@@ -29,6 +30,16 @@ _FIXES = {
     "weights-unchanged": "Use bf16 or fp32 if fp16's gradients overflow, or another `--optim`.",
     "timeout": "Allow more time with `--rehearse-timeout`. If it stops there again, the job would hang too.",
     "killed": "Free some RAM, and rehearse again.",
+}
+_FIXES_IN_A_TRIAL = {
+    "missing-gradients": "Call `enable_input_require_grads`, or set `use_reentrant` to false for checkpointing.",
+    "labels-masked": "Raise the cut-off so that answers are kept, and check the template and the answer's marker.",
+    "loss-zero": "Check that the labels aren't masked, and that the loss is the one that you meant.",
+    "no-step": "If it should train, check `do_train` and that the dataset has rows.",
+    "timeout": "Allow more time with `--timeout`. If it stops there again, the job would hang too.",
+    "killed": "Free some RAM, and try again.",
+    "exception": "Mend that error, and run `preflight try` again.",
+    "crash": "Run the command itself to see all that it prints.",
 }
 _SHRINK_WEIGHTS = "Quantize, or use a smaller model."
 
@@ -59,31 +70,41 @@ def rehearsal_failures(facts: Facts) -> Iterator[Finding]:
 
 
 def failure_finding(failure: Failure, facts: Facts) -> Finding:
+    is_a_trial = bool(facts.rehearsal and facts.rehearsal.tried)
+    noun = facts.rehearsal.noun if facts.rehearsal else "rehearsal"
     what = "What the rehearsal saved didn't load again" if failure.kind == "reload" else ""
-    sentences = [f"{what or f'The rehearsal failed at its {failure.stage} stage'}: {failure.text.rstrip('.')}."]
-    if failure.frame:
+    sentences = [f"{what or f'The {noun} failed at its {failure.stage} stage'}: {failure.text.rstrip('.')}."]
+    if failure.frame and failure.frame != (is_a_trial and failure.own_frame):
         path, line, function, code = failure.frame
         operation = f" Run synchronously, the operation at fault is `{code}`." if failure.synchronous else ""
         sentences.append(f"It happened in {function}, at {path}:{line}.{operation}")
     fix, sources = _FIXES.get(failure.kind, REHEARSAL_FAILED.fix), SOURCES
+    if is_a_trial:
+        fix = _FIXES_IN_A_TRIAL.get(failure.kind, fix)
+    if is_a_trial and failure.own_frame:
+        sentences.append(
+            f"Your own line is {failure.own_frame.path}:{failure.own_frame.line}, `{failure.own_frame.code}`."
+        )
     if failure.causes:
         cause = failure.causes[0]
         sentences.append(f"A {cause.confidence} cause ({cause.id}): {cause.cause}")
         fix, sources = cause.fix, cause.sources  # type: ignore[assignment]
     is_about_peft = failure.stage == "adapters" or failure.message == "No module named 'peft'"
-    is_a_guess = is_about_peft and facts.setup.need_of("peft") == "guessed"
+    is_a_guess = is_about_peft and facts.setup.need_of("peft") == "guessed" and not is_a_trial
     severity: Severity = "warning" if failure.kind in _NOT_CERTAIN or is_a_guess else "error"
     return REHEARSAL_FAILED.finding(
         severity,
         " ".join(sentences),
         fix,
         sources=sources,
-        fails_if="" if failure.kind == "reload" else "the real job does as the rehearsal did",
+        fails_if="" if failure.kind == "reload" else f"the real job does as the {noun} did",
     )
 
 
 def has_measured(facts: Facts) -> bool:
-    return facts.rehearsal is not None and bool(facts.rehearsal.memory or facts.rehearsal.overflowed_in)
+    """Return whether there is a figure to judge here. A trial's is judged as the estimate that it has become."""
+    rehearsal = facts.rehearsal
+    return rehearsal is not None and bool(rehearsal.overflowed_in or (rehearsal.memory and not rehearsal.tried))
 
 
 REHEARSAL_OUT_OF_MEMORY = Problem(
@@ -114,10 +135,12 @@ def rehearsed_memory(facts: Facts) -> Iterator[Finding]:
         is_over = peak * (1 - _EXTRAPOLATION_ERROR) + context > free
         in_loading = rehearsal.memory.load_peak_mib * (1 - _EXTRAPOLATION_ERROR) + context > free
     else:
-        message = f"The rehearsal ran out of GPU memory at its {rehearsal.overflowed_in} stage, with only a few layers"
+        message = (
+            f"The {rehearsal.noun} ran out of GPU memory at its {rehearsal.overflowed_in} stage, with only a few layers"
+        )
         is_over, in_loading = True, rehearsal.overflowed_in == "load"
     is_a_guess = job.is_assumed("dtype") if in_loading else job.is_assumed("batch_size") and job.is_assumed("seq_len")
-    is_certain = is_over and (not is_a_guess or (in_loading and job.dtype != "fp32"))
+    is_certain = is_over and (rehearsal.tried is not None or not is_a_guess or (in_loading and job.dtype != "fp32"))
     fix = _SHRINK_WEIGHTS if in_loading else REHEARSAL_OUT_OF_MEMORY.fix
     message = f"{message}; {free / 1024:.1f} GiB is free."
     yield REHEARSAL_OUT_OF_MEMORY.finding(

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from preflight.base.findings import Finding, Skip
 from preflight.rules.facts import Facts
-from preflight.rules.judge import SEVERITY_ORDER, Judgement
+from preflight.rules.index import ids_tagged
+from preflight.rules.judge import SEVERITY_ORDER, Judgement, ids_that_stop_loading
 from preflight.rules.known_bad import MEMORY_IDS
 from preflight.rules.rehearsal import OUT_OF_MEMORY, failure_finding, has_measured
 
@@ -21,14 +22,29 @@ def with_rehearsal(judgement: Judgement, facts: Facts, rehearsal: Rehearsal) -> 
     findings = _with_one_memory_finding(list(judgement.findings), facts)
     for failure in rehearsal.failures:
         findings = _with_one_finding(findings, failure, facts)
+    if rehearsal.has_trained_for_real:
+        findings = _without_disproved(findings, facts, rehearsal)
     findings.sort(key=lambda finding: SEVERITY_ORDER[finding.severity])
 
     skipped = list(judgement.skipped)
-    if not (rehearsal.failures or rehearsal.size) and facts.model is not None:
+    if not (rehearsal.failures or rehearsal.size or rehearsal.tried) and facts.model is not None:
         reasons = [stage.reason for stage in rehearsal.stages if stage.outcome == "skipped" and stage.seconds]
         skipped.append(Skip("rehearsal", reasons[-1] if reasons else rehearsal.stages[-1].reason))
 
     return judgement._replace(findings=tuple(findings), skipped=tuple(skipped))
+
+
+def _without_disproved(findings: list[Finding], facts: Facts, rehearsal: Rehearsal) -> list[Finding]:
+    """Return the findings, where an error that would have stopped the trial too is only a warning."""
+    disproved = ids_tagged("arguments", "stack", "lora", "trainer") - {"trainer-setting-ignored"}
+    if rehearsal.device == "cuda":
+        disproved |= ids_that_stop_loading(facts.matrix) - ids_tagged("sizes", "gpu") - set(MEMORY_IDS)
+    return [
+        finding._replace(severity="warning", message=f"{finding.message} But the trial trained.")
+        if finding.severity == "error" and finding.id in disproved
+        else finding
+        for finding in findings
+    ]
 
 
 def _with_one_memory_finding(findings: list[Finding], facts: Facts) -> list[Finding]:
@@ -67,6 +83,7 @@ def _with_one_finding(findings: list[Finding], failure: Failure, facts: Facts) -
     if same is None or own not in findings:
         return findings
     severity = min(same.severity, own.severity, key=SEVERITY_ORDER.__getitem__)
-    message = f"{same.message} The rehearsal confirmed this, at its {failure.stage} stage."
+    noun = facts.rehearsal.noun if facts.rehearsal else "rehearsal"
+    message = f"{same.message} The {noun} confirmed this, at its {failure.stage} stage."
     confirmed = same._replace(severity=severity, message=message)
     return [confirmed if finding is same else finding for finding in findings if finding != own]

@@ -59,6 +59,7 @@ _PROBLEMS: dict[Kind, Problem] = {
     *_PROBLEMS.values(),
     title="The trainer takes the job's settings",
     applies=lambda facts: bool(facts.job.invocation.keys),
+    tags=("trainer",),
     stops="training",
 )
 def trainer_starts(facts: Facts) -> Iterator[Finding]:

@@ -43,7 +43,7 @@ def survey(plan: Plan, files: str) -> Survey:
     layers = depth_of(config)
     kinds: list[Any] = settings_by_layer({**in_full, **text_part(config)})
     for stack in layer_stacks(model, layers):
-        kinds = [(kind, _signature(layer)) for kind, layer in zip(kinds, stack)]
+        kinds = [(kind, layer_signature(layer)) for kind, layer in zip(kinds, stack)]
     depths = (layers, layers) if plan.every_layer else two_depths(kinds)
     return Survey(config, sum(each.numel() for each in model.parameters()), layers, depths)
 
@@ -56,8 +56,13 @@ def write_checkpoint(plan: Plan, config: Config, folder: str, weight_scale: floa
     _write_config(config, folder)
     model = _empty_model(plan, _load_config(plan, folder))
     _require_room(plan, sum(each.numel() for each in model.parameters()) * 2 // _MIB)
-    stored = torch.float16 if plan.dtype == "fp16" else torch.bfloat16
-    noise = (torch.randn(_NOISE_LENGTH) * weight_scale).to(stored)
+    fill_with_noise(model, torch.float16 if plan.dtype == "fp16" else torch.bfloat16, weight_scale)
+    save_weights(model, folder)
+    _write_config(config, folder)  # saving may have rewritten it
+
+
+def fill_with_noise(model: Any, dtype: Any, scale: float) -> None:
+    noise = (torch.randn(_NOISE_LENGTH) * scale).to(dtype)
     filled: dict[Any, Any] = {}  # tied weights stay one tensor
     for module in model.modules():
         for name, empty in list(module._parameters.items()):
@@ -65,8 +70,6 @@ def write_checkpoint(plan: Plan, config: Config, folder: str, weight_scale: floa
                 if empty not in filled:
                     filled[empty] = _random_like(name, empty, noise)
                 module._parameters[name] = filled[empty]
-    _save_weights(model, folder)
-    _write_config(config, folder)  # saving may have rewritten it
 
 
 def auto_class(config: Any) -> Any:
@@ -94,7 +97,7 @@ def layer_stacks(model: Any, layers: int) -> list[Any]:
     return list(stacks.values())
 
 
-def _save_weights(model: Any, folder: str) -> None:
+def save_weights(model: Any, folder: str) -> None:
     """Save the model's weights as safetensors.
 
     `save_pretrained` imports parts of torch whose absence breaks some jobs, so it is used only where it must be.
@@ -120,12 +123,12 @@ def _write_config(config: Config, folder: str) -> None:
 
 
 def _empty_model(plan: Plan, config: Any) -> Any:
-    with _parameters_on_meta():
+    with parameters_on_meta():
         return auto_class(config).from_config(config, trust_remote_code=plan.trust_remote_code)
 
 
 @contextmanager
-def _parameters_on_meta() -> Iterator[None]:
+def parameters_on_meta() -> Iterator[None]:
     """Create parameters on the meta device while this context is open.
 
     Buffers stay real, since constructors compute them and no checkpoint need hold them.
@@ -153,7 +156,7 @@ def _parameters_on_meta() -> Iterator[None]:
         module_class.register_parameter, tensor_class.normal_ = register, draw
 
 
-def _signature(layer: Any) -> tuple[object, ...]:
+def layer_signature(layer: Any) -> tuple[object, ...]:
     windows = [getattr(module, "sliding_window", None) for module in layer.modules()]
     return (*((name, tuple(each.shape)) for name, each in layer.named_parameters()), *map(bool, windows))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import sys
 import traceback
 from types import FrameType
 from typing import Any
@@ -12,6 +13,7 @@ _OWN_PACKAGE = __name__.rpartition(".")[0]
 _LONGEST_MESSAGE = 600
 _LONGEST_TRACEBACK = 20_000
 _LONGEST_CHAIN = 20
+_GENERATED = ("transformers_modules", "unsloth_compiled", "Unsloth")
 _WRAPPER_MODULES = ("importlib", "contextlib", "_frozen_importlib")
 
 
@@ -33,12 +35,16 @@ def describe(stage: str, error: BaseException) -> dict[str, Any]:
     frames = [(frame, line) for frame, line in traceback.walk_tb(root.__traceback__) if _is_of_a_library(frame)]
     # torch's own frames only run an operation that another library chose.
     chosen = [(frame, line) for frame, line in frames if _module(frame).partition(".")[0] != "torch"] or frames
+    innermost = list(traceback.walk_tb(root.__traceback__))[-1:]
+    own = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _is_the_users(frame)]
     return {
         "stage": stage,
         "kind": "reload" if isinstance(error, ReloadError) else kind,
         "type": "" if isinstance(root, SilentFailureError) else type(root).__name__,
         "message": " ".join(str(root).split())[:_LONGEST_MESSAGE],
         "frame": _frame(*chosen[-1]) if chosen else None,
+        "own_frame": _frame(*own[-1]) if own else None,
+        "is_ours": kind == "exception" and bool(innermost) and _module(innermost[0][0]).startswith(_OWN_PACKAGE),
         "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__))[-_LONGEST_TRACEBACK:],
     }
 
@@ -56,6 +62,15 @@ def _module(frame: FrameType) -> str:
 
 def _is_of_a_library(frame: FrameType) -> bool:
     return not _module(frame).startswith((_OWN_PACKAGE, *_WRAPPER_MODULES)) and frame.f_code.co_filename.endswith(".py")
+
+
+def _is_the_users(frame: FrameType) -> bool:
+    """Return whether the frame is in a file that is no part of an installed package, such as the script."""
+    path = frame.f_code.co_filename
+    is_installed = "-packages" in path or path.startswith(
+        (sys.base_prefix + os.sep + "lib", sys.prefix + os.sep + "bin")
+    )
+    return _is_of_a_library(frame) and not is_installed and not _module(frame).startswith(_GENERATED)
 
 
 def _frame(frame: FrameType, line: int) -> dict[str, Any]:

@@ -23,6 +23,7 @@ _MLPS = (
 _VOCABULARIES = ("vocab_size", "padded_vocab_size")
 SIZE_KEYS = (*_DEPTHS, *_WIDTHS, *_HEADS, *_KV_HEADS, *_HEAD_SIZES, *_MLPS, *_VOCABULARIES)
 
+_TEXT_SECTIONS = ("text_config", "llm_config", "language_config", "thinker_config")
 _FEWEST_LAYERS = 2  # the first layer passes no gradient back, so alone it stands for no other
 _LONGEST_PERIOD = 8
 _UNIT = 64  # bitsandbytes quantizes in blocks of this size
@@ -32,6 +33,18 @@ _SMALL_VOCABULARY = 1024
 def text_part(config: Config) -> Config:
     part = config.get("text_config")
     return part if isinstance(part, dict) else config
+
+
+def text_path(config: Config) -> tuple[str, ...]:
+    """Return the keys that lead to the language model's section, at any depth. They are none for a text model."""
+    key = next((key for key in _TEXT_SECTIONS if isinstance(config.get(key), dict)), None)
+    return (key, *text_path(config[key])) if key else ()
+
+
+def text_section(config: Config) -> Config:
+    for key in text_path(config):
+        config = config[key]
+    return config
 
 
 def depth_of(config: Config) -> int:
@@ -47,36 +60,41 @@ def settings_by_layer(config: Config) -> list[tuple[str, ...]]:
     return [tuple(str(value[layer]) for value in kinds) for layer in range(depth)]
 
 
-def two_depths(kinds: Sequence[Hashable]) -> tuple[int, int]:
+def two_depths(kinds: Sequence[Hashable], fewest: int = 0, between: int = 2) -> tuple[int, int]:
     """Return two numbers of layers to try.
 
     The first is the fewest leading layers that hold every kind. The second adds layers mixed like all the rest.
     """
     depth = len(kinds)
-    first = min(max([_FEWEST_LAYERS, *(kinds.index(kind) + 1 for kind in set(kinds))]), depth)
+    first = min(max([_FEWEST_LAYERS, fewest, *(kinds.index(kind) + 1 for kind in set(kinds))]), depth)
     rest = Counter(kinds[first:])
 
     def mismatch(second: int) -> float:
         added = Counter(kinds[first:second])
         return round(sum(abs(added[kind] / (second - first) - rest[kind] / (depth - first)) for kind in rest), 1)
 
-    return first, min(range(first + 2, min(first + _LONGEST_PERIOD, depth) + 1), key=mismatch, default=depth)
+    return first, min(range(first + between, min(first + _LONGEST_PERIOD, depth) + 1), key=mismatch, default=depth)
 
 
 def cut(config: Config, layers: int) -> Config:
     """Return a copy of the config with this many layers. An encoder and its decoder are cut in proportion."""
     config, depth = copy.deepcopy(config), depth_of(config)
     part = text_part(config)
-    for key, value in part.items():
-        if layers == depth:
-            break
-        if key in _DEPTHS and _is_count(value):
-            part[key] = -(-value * layers // depth)
+    others = {key: part[key] for key in _DEPTHS if _is_count(part.get(key)) and part[key] != depth}
+    cut_section(part, depth, layers)
+    part.update({key: -(-value * layers // depth) for key, value in others.items() if depth})
+    return config
+
+
+def cut_section(part: Config, depth: int, layers: int) -> None:
+    """Cut each stack of `depth` layers in this section, and the lists that go with them."""
+    for key, value in part.items() if layers != depth else ():
+        if key in _DEPTHS and value == depth:
+            part[key] = layers
         elif _is_per_layer(key, value, depth):
             part[key] = value[:layers]
         elif isinstance(value, list) and ("layer" in key or "idx" in key) and all(type(one) is int for one in value):
-            part[key] = [index for index in value if index < layers]
-    return config
+            part[key] = [index for index in value if index < layers] if "vision" not in key else value
 
 
 def narrowed(config: Config, heads: int) -> Config:

@@ -1,0 +1,1 @@
+"""`preflight try`: the user's own command, on a model cut short. `child/rider` is its other half."""
