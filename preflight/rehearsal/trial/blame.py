@@ -18,9 +18,7 @@ _ABOUT_COUNTS = (
     r"|by zero|larger (?:sample )?than (?:the )?population|too (?:small|few)|not enough|StopIteration|only one class"
 )
 _ABOUT_WEIGHT_FILES = r"(?i)safetensor|header|EOF|ran out of input|zip archive|no file named|\.(?:bin|pth?|gguf)\b"
-_ABOUT_THE_NETWORK = (
-    r"(?i)ConnectionError|ConnectError|Timeout|Max retries|Name or service|resolve host|address already in use"
-)
+_ABOUT_THE_NETWORK = r"(?i)Connect(?:ion)?Error|Timeout|Max retries|Name or service|resolve host|already in use"
 _ABOUT_VALUES = r"(?i)\bnan\b|\binf\b|probability tensor"
 _NEEDS_A_GPU = r"(?i)cuda|nvidia|nccl|\bgpus?\b|accelerator|triton"
 
