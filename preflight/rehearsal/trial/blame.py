@@ -14,7 +14,7 @@ _ABOUT_WRITES = (
 )
 _ABOUT_LAYERS = r"(?i)layer|\bblocks?\b|\.h[.\[]|state.dict|size mismatch|hidden_states\[|parameter group"
 _ABOUT_COUNTS = (
-    r"(?i)\bempty\b|no (?:valid )?(?:samples|data|rows|examples)|num_samples|n_samples|test_size|out of (?:range|bounds)"
+    r"(?i)\bempty\b|no (?:valid )?(?:samples|data|rows|example)|n(?:um)?_samples|test_size|out of (?:range|bounds)"
     r"|by zero|larger (?:sample )?than (?:the )?population|too (?:small|few)|not enough|StopIteration|only one class"
 )
 _ABOUT_WEIGHT_FILES = r"(?i)safetensor|header|EOF|ran out of input|zip archive|no file named|\.(?:bin|pth?|gguf)\b"

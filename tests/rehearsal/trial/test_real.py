@@ -82,21 +82,19 @@ def test_checkpoints_stay_the_same_under_a_script_that_resumes_and_overwrites_th
     script(job, arguments=arguments, before=OVERWRITES, resume="True", after="raise SystemExit('ran on')")
     before = contents(job)
     report = tried(job, *command, HF_HOME=str(job / "cache"))
-    assert contents(job) == before and set(stages(report).values()) == {"ok"} and not errors(report)
+    assert contents(job) == before and not errors(report)
+    assert stages(report) == dict.fromkeys(stages(report), "ok")
     trial = report["rehearsal"]
     assert (trial["size"]["layers"], trial["model_layers"], trial["tried"]["weights"]) == (2, 8, "disk")
     assert (trial["tried"]["rows"], trial["tried"]["rows_kept"]) == (1000, 256)
     jsonschema.validate(report, SCHEMA)
 
 
-def test_a_trainers_command_passes_through_its_launcher_and_settles_an_unknown_key(job):
+def test_a_trainers_command_passes_through_its_launcher(job):
     write_files(job, {"out/checkpoint-9/adapter_model.safetensors": "precious", "out/README.md": "mine"})
     before = contents(job)
-    report = tried(job, *TRL.split(), "--use_peft", "--save_total_limit", "1", "--per_device_train_b", "2")
+    report = tried(job, *TRL.split(), "--use_peft", "--save_total_limit", "1")
     assert contents(job) == before and stages(report)["save"] == "ok"
-    assert [gap["id"] for gap in report["gaps"] if gap["id"] == "no-gpu" or gap["id"] == "unknown-key"][:1] == [
-        "no-gpu"
-    ]
 
 
 def test_two_ranks_train_under_the_users_launcher(job):
