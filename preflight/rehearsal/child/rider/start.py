@@ -18,6 +18,7 @@ from .writes import keep_writes_in_scratch
 # Each library's module, and our function that patches it.
 _PATCHES = {
     "torch": "steps.watch_torch",
+    **dict.fromkeys(("torch.serialization", "safetensors.torch"), "writes.announce_native_writes"),
     "transformers.configuration_utils": "depth.cut_configs",
     "transformers.modeling_utils": "loading.watch_loading",
     "transformers.training_args": "trainer.adjust_arguments",

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..after_import import entered
 from ..shadow import is_within, leads_out, open_folder, own_copy
-from .ride import Ride
+from .ride import Ride, wrap
 
 REFUSED = "preflight try allows no write outside its scratch folder"
 DEVICES = ("/dev", "/proc")  # CUDA and NCCL write in both
@@ -47,6 +47,18 @@ def keep_writes_in_scratch(ride: Ride) -> None:
                     _prepare(ride, os.path.abspath(os.fsdecode(arguments[position])), event, arguments)
 
     sys.addaudithook(audit)
+
+
+def announce_native_writes(ride: Ride, module: Any) -> None:
+    """Treat a save by torch or safetensors, whose code is not Python's, as the `open` that it is."""
+
+    def save(original: Any, *arguments: Any, **keywords: Any) -> Any:
+        sys.audit(
+            "open", arguments[1] if len(arguments) > 1 else keywords.get("f") or keywords.get("filename"), "w", _WRITING
+        )
+        return original(*arguments, **keywords)
+
+    wrap(module, "save_file" if hasattr(module, "save_file") else "save")(save)
 
 
 def _prepare(ride: Ride, path: str, event: str, arguments: tuple[Any, ...]) -> None:
