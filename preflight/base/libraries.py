@@ -47,6 +47,9 @@ LIBRARIES = (
     Library("xformers", ("trains",)),
     Library("llamafactory", (*_FRAMEWORK, "parsed")),
     Library("axolotl", _FRAMEWORK),
+    Library("ms-swift", _FRAMEWORK),
+    Library("unsloth", (*_FRAMEWORK, "gpu-only")),
+    Library("vllm", ("gpu-only",)),
 )
 
 

@@ -48,26 +48,26 @@ def read_configs(paths: Iterable[str]) -> Request:
 
 
 def read_config(
-    path: str, trainer: str | None = None, overrides: Config = _NONE, *, taken: Iterable[str] = ()
+    path: str, trainer: str | None = None, overrides: Config = _NONE, *, taken: Iterable[str] = (), start: str = ""
 ) -> Request:
     """Return what one file says, with the DeepSpeed config that it names.
 
     `trainer` is the program that will read it, if known, and `overrides` are the keys that its command replaces.
-    `taken` are the keys that a script is seen to take for itself.
+    `taken` are the keys that a script is seen to take for itself. `start` is the folder that the job starts in.
     """
-    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken)
+    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken, start)
     return its_deepspeed.overridden_by(own)
 
 
 def read_arguments(
-    arguments: Config, source: Origin, trainer: str | None = None, *, taken: Iterable[str] = ()
+    arguments: Config, source: Origin, trainer: str | None = None, *, taken: Iterable[str] = (), start: str = ""
 ) -> Request:
     """Return what a command's or a script's arguments say, by the keys that a config would give them.
 
     Each origin is `source` with the key appended to its own, so `FROM_COMMAND` gives `--lora_r`.
     """
-    reading = Reading(arguments, source)
-    return _named_deepspeed(reading, "deepspeed", "").overridden_by(_read_job(reading, "", trainer, taken))
+    reading = Reading(arguments, source, start=start)
+    return _named_deepspeed(reading, "deepspeed", "", trainer).overridden_by(_read_job(reading, "", trainer, taken))
 
 
 def under_launcher(job: Request, launch: Request) -> Request:
@@ -97,11 +97,16 @@ def _read_settings(path: str) -> dict[str, Any]:
 
 
 def _read(
-    config: Config, path: str, trainer: str | None = None, overrides: Config = _NONE, taken: Iterable[str] = ()
+    config: Config,
+    path: str,
+    trainer: str | None = None,
+    overrides: Config = _NONE,
+    taken: Iterable[str] = (),
+    start: str = "",
 ) -> tuple[Request, Request]:
     """Return what the file says, and what the DeepSpeed config that it names says."""
     file_name, folder = os.path.basename(path), os.path.dirname(path) or os.curdir
-    reading = Reading(config, Origin("file", file_name), overrides)
+    reading = Reading(config, Origin("file", file_name), overrides, start=start)
     if accelerate.is_accelerate(config):
         return read_launcher_config(reading, folder)
     if adapter.is_adapter(config):
@@ -116,7 +121,7 @@ def _read(
         reading.decide("trainer", trainer, "the keys")
     request = _read_job(reading, folder, trainer, taken)
     return request if trainer else _for_unseen_script(request, file_name), _named_deepspeed(
-        reading, "deepspeed", folder
+        reading, "deepspeed", folder, trainer
     )
 
 
@@ -134,6 +139,7 @@ def _has_training_keys(config: Config) -> bool:
 
 def _read_job(reading: Reading, folder: str, trainer: str | None, taken: Iterable[str]) -> Request:
     spec = trainer_named(trainer or PLAIN_TRAINER)
+    spec.respell(reading)
     read_data(reading, folder, spec.datasets(reading, folder))
     read_keys(spec.keys, reading, taken)
     request = reading.request(reading.train_args)
@@ -148,6 +154,8 @@ def _invocation(reading: Reading, table: Sequence[Key]) -> Invocation:
         typed=tuple(plain_word(key) for key in reading.config if reading.origin(key).kind == "command"),
         unread=tuple(plain_word(key) for key in reading.config if key in hidden),
         refusals=tuple(reading.refusals),
+        samples=tuple(reading.samples),
+        replaced=tuple(key for key in reading.replaced if key not in hidden),
     )
 
 
@@ -160,14 +168,18 @@ def _for_unseen_script(request: Request, file_name: str) -> Request:
     return request._replace(layer=layer, unread=unseen)
 
 
-def _named_deepspeed(reading: Reading, key: str, folder: str) -> Request:
-    """Return what the key says. It holds a config itself, or its path from wherever the job will start."""
+def _named_deepspeed(reading: Reading, key: str, folder: str, trainer: str | None = None) -> Request:
+    """Return what the key says: a config itself, a trainer's name for one, or a path from where the job starts."""
     named = reading.get(key)
     if not reading.is_set(key):
         return Request({})
     if isinstance(named, dict):
         return read_deepspeed(named, reading.origin(key).where)
-    path = find_named(str(named), folder)
+    if preset := trainer_named(trainer or PLAIN_TRAINER).deepspeed_presets.get(str(named)):
+        request = read_deepspeed(preset, str(named))
+        layer = {name: said._replace(origin=reading.origin(key)) for name, said in request.layer.items()}
+        return request._replace(layer=layer)
+    path = find_named(str(named), folder, reading.start)
     if path is not None and os.path.isfile(path):
         return read_deepspeed(read_document(path), os.path.basename(path))
     reason = f"{reading.place(key)} names {str(named)[:200]}, which is not here, so ZeRO-3 is assumed"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib import import_module
+from math import isfinite
 from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 from preflight.job.formats.reading import is_off, value_in
@@ -11,7 +12,8 @@ from preflight.job.record import FROM_COMMAND, Job, Origin
 from preflight.job.values import number_in
 from preflight.job.wording import written
 from preflight.machine.packages import presence
-from preflight.machine.record import Machine
+from preflight.machine.record import Gpu, Machine
+from preflight.machine.visible import visible_gpus
 from preflight.model.record import Model
 
 
@@ -51,7 +53,7 @@ class Start(NamedTuple):
 
     def number(self, key: str, default: float = 0) -> float:
         number = number_in(self.get(key, default))
-        if number != number:  # NaN, for text that is no number
+        if not isfinite(number):  # NaN, for text that is no number
             raise UnknownValueError(key)
         return number
 
@@ -68,6 +70,14 @@ class Start(NamedTuple):
         """Return whether the package is this release or later. An unknown version counts as the newest."""
         installed = self.machine.release_of(package)
         return installed is None or installed >= wanted
+
+    @property
+    def cards(self) -> Sequence[Gpu]:
+        return visible_gpus(self.machine) or ()
+
+    def is_older_than(self, *capability: int) -> bool:
+        """Return whether a GPU that the job sees is known to be below this compute capability."""
+        return any(card.compute_capability and card.compute_capability < capability for card in self.cards)
 
     def lacks(self, package: str) -> bool:
         """Return whether the package is certainly not installed."""
@@ -86,7 +96,8 @@ class Start(NamedTuple):
         invocation = self.invocation
         if key in invocation.typed or not invocation.file:
             return FROM_COMMAND
-        return Origin("script" if invocation.file.endswith((".py", ".ipynb")) else "file", invocation.file)
+        origin = Origin("script" if invocation.file.endswith((".py", ".ipynb")) else "file", invocation.file)
+        return origin.in_cell(invocation.cells.get(key, 0))
 
 
 TrainerRule = Callable[[Start], Iterable[Refusal]]
@@ -94,7 +105,8 @@ TrainerRule = Callable[[Start], Iterable[Refusal]]
 
 def refusals_at(start: Start) -> Iterator[Refusal]:
     """Yield all that the job's trainer would refuse."""
-    yield from start.invocation.refusals
+    package = start.job.trainer_spec.package
+    yield from (refusal for refusal in start.invocation.refusals if start.at_least(package, *refusal.since))
     for module in start.job.trainer_spec.rules:
         rules: Sequence[TrainerRule] = import_module(module).RULES
         for rule in rules:

@@ -10,7 +10,7 @@ from preflight.base.errors import InputError
 from preflight.base.findings import Skip
 from preflight.base.gaps import UNKNOWN_KEY, Gap, SavesFrom, not_modelled, unread
 from preflight.base.privacy.secrets import HIDDEN
-from preflight.job.invocation import NamedFile, Refusal
+from preflight.job.invocation import NamedFile, Refusal, Sample
 from preflight.job.layer import Decision, Layer, Request, bad_value, read_setting
 from preflight.job.record import ALL_LINEAR, FROM_COMMAND, Origin
 from preflight.job.settings import SETTING_BY_KEY
@@ -30,10 +30,16 @@ class Reading:
     """
 
     def __init__(
-        self, config: Mapping[str, Any], source: Origin, overrides: Mapping[str, Any] = MappingProxyType({})
+        self,
+        config: Mapping[str, Any],
+        source: Origin,
+        overrides: Mapping[str, Any] = MappingProxyType({}),
+        *,
+        start: str = "",
     ) -> None:
         self.config = {**config, **overrides}
         self.source = source
+        self.start = start  # the folder that the job starts in; empty for here
         self.overrides = dict(overrides)
         self.train_args = dict(self.config)  # what the trainer hands to TrainingArguments
         self.layer: Layer = {}
@@ -41,6 +47,8 @@ class Reading:
         self.gaps: list[Gap] = []
         self.refusals: list[Refusal] = []
         self.files: list[NamedFile] = []
+        self.samples: list[Sample] = []
+        self.replaced = tuple(key for key, value in overrides.items() if str(config.get(key, value)) != str(value))
 
     def request(self, train_args: Mapping[str, Any] | None = None) -> Request:
         return Request(
@@ -129,9 +137,9 @@ class Reading:
     def leave_out(self, key: str, feature: str, *, only_saves: bool = False, saves_from: SavesFrom = "loading") -> None:
         self.gaps.append(not_modelled(feature, self.place(key), only_saves=only_saves, saves_from=saves_from))
 
-    def expect_file(self, key: str, path: str) -> None:
+    def expect_file(self, key: str, path: str, *, beside: str = "") -> None:
         """Record that the trainer will open this file or folder, which the key names."""
-        self.files.append(NamedFile(self.place(key), path))
+        self.files.append(NamedFile(self.place(key), path, beside))
 
     def unknown_value(self, key: str) -> None:
         reason = f"preflight doesn't know the value {plain_word(self.get(key))!r} of {self.place(key)}"

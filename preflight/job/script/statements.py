@@ -30,6 +30,9 @@ class Statements(Expressions):
         while pending and not self.state.has_trained:
             self.state.step()
             node = pending.popleft()
+            if isinstance(node, ast.Raise) and self.state.is_certain:
+                self._pass_raise(node, scope)
+                continue
             if isinstance(node, ast.Raise) or self._is_exit(node, scope):
                 return self.state.has_trained
             if isinstance(node, ast.Return):
@@ -46,6 +49,13 @@ class Statements(Expressions):
         if self.state.has_trained and any(map(_makes_trainer, pending)):
             self.state.note(trains_again=Const(True))
         return True
+
+    def _pass_raise(self, node: ast.Raise, scope: Scope) -> None:
+        """Note that the script seems sure to stop here. What follows is still the job that was meant."""
+        if node.exc:
+            self.value(node.exc, scope)  # as in `raise SystemExit(main())`
+        if not self.state.has_trained and "raises" not in self.state[self.state.facts].fields:
+            self.state.note(raises=Const((self.state.cell, node.lineno)))
 
     def _any_of(self, arms: Sequence[Sequence[ast.stmt]], scope: Scope) -> bool:
         if len(arms) == 1:
@@ -66,8 +76,8 @@ class Statements(Expressions):
             return [node.body, node.orelse] if holds is None else [node.body if holds else node.orelse]
         if isinstance(node, ast.With):
             for item in node.items:
-                self.value(item.context_expr, scope)
-                self.assign(item.optional_vars, None, scope)
+                entered = self.value(item.context_expr, scope)
+                self.assign(item.optional_vars, entered if self.state.thing(entered, "file") else None, scope)
             return [node.body]
         if isinstance(node, (ast.For, ast.While)):
             self.assign(getattr(node, "target", None), None, scope)
@@ -118,7 +128,7 @@ class Statements(Expressions):
                 self.assign(element, items[position] if position < len(items) else None, scope)
         elif isinstance(target, ast.Attribute):
             if target.attr in _WEIGHT_ATTRIBUTES and self.state.thing(self.value(target.value, scope)) is None:
-                note_requires_grad(self.state, value if target.attr == "requires_grad" else Const(False))
+                self._alter_weight(target.attr, value)
             self.store(self.value(target.value, scope), target.attr, value)
         elif isinstance(target, ast.Subscript):
             container = self.value(target.value, scope)
@@ -126,6 +136,12 @@ class Statements(Expressions):
                 self.store(container, text_of(self.index(target, scope)), value)
             else:
                 self.assign(target.value, None, scope)
+
+    def _alter_weight(self, attribute: str, value: Value) -> None:
+        if attribute == "requires_grad":
+            note_requires_grad(self.state, value)
+        else:
+            self.state.note(alters_weights=Const(True), casts_weights=Const(True))
 
     def store(self, owner: Value, name: str | None, value: Value) -> None:
         if isinstance(owner, Ref) and name is None:
