@@ -55,9 +55,7 @@ def open_gaps(assessment: Assessment) -> tuple[Gap, ...]:
     gaps = tuple(gap for gap in gaps if gap.id not in closed and not is_settled(gap, facts.rehearsal))
     if facts.rehearsal and facts.rehearsal.tried:
         return tuple(dict.fromkeys((*facts.rehearsal.tried.gaps, *gaps)))
-    can_be_tried = (
-        facts.job.trains and facts.live is None and bool(has_command or assessment.inputs.options.config_files)
-    )
+    can_be_tried = facts.job.trains and facts.live is None and bool(has_command or facts.model)
     return tuple(dict.fromkeys(map(with_try_named, gaps) if can_be_tried else gaps))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from preflight.base.gaps import RUN_IT, TRY_IT, Gap
 from preflight.job.gaps import GUESSED
+from preflight.machine.record import PROBES
 from preflight.matrix.setup import Setup
 from preflight.memory.context_size import context_mib
 from preflight.memory.estimate import fit_of
@@ -42,7 +43,7 @@ def is_settled(gap: Gap, rehearsal: Rehearsal | None) -> bool:
 
 def with_try_named(gap: Gap) -> Gap:
     """Return the gap with `preflight try` in its next step, if a trial would settle it."""
-    is_of_the_job = gap.id not in _OF_THE_MACHINE or gap.id == OUT_OF_MEMORY.id
+    is_of_the_job = gap.id not in (*_OF_THE_MACHINE, *PROBES, "libraries") or gap.id == OUT_OF_MEMORY.id
     if not gap.can_fail or not is_of_the_job or gap.is_after_training or "preflight try" in gap.next_step:
         return gap
     return gap._replace(

@@ -98,7 +98,7 @@ def _trains(launch: Launch) -> bool:
 
 def _gaps(name: str, training: Sequence[Launch], session: Session) -> Iterator[Gap]:
     if any(other != training[0] for other in training):
-        yield not_modelled("a second training", name, saves_from="never")
+        yield not_modelled("a second training", name, saves_from="never")._replace(is_after_training=True)
     for reason in session.unread:
         yield unread("script", reason, RUN_IT)
 

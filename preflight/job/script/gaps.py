@@ -43,7 +43,7 @@ def script_gaps(
     if "unfreezes" in facts and settings.adapter_config:
         yield not_modelled("the weights that the script unfreezes", name, saves_from="never")
     if "trains_again" in facts:
-        yield not_modelled("a second training", name, saves_from="never")
+        yield not_modelled("a second training", name, saves_from="never")._replace(is_after_training=True)
     if settings.adapter_config and Symbol(settings.adapter_config.base).name == "LoraConfig":
         rows = [row._replace(read=None) if row.setting else row for row in (*LORA_KEYS, *settings.adapter_keys)]
         yield from _keywords(settings.adapter_config, rows, name)
