@@ -95,6 +95,7 @@ def gaps_beside_refusals(setup: Setup, ignore: Collection[str]) -> tuple[Gap, ..
     *_PROBLEMS.values(),
     title="The trainer takes the job's settings",
     applies=lambda facts: bool(facts.job.invocation.keys or facts.job.invocation.call),
+    tags=("trainer",),
     stops="training",
 )
 def trainer_starts(facts: Facts) -> Iterator[Finding]:
