@@ -1,0 +1,1 @@
+"""Measures the real trainers' commands on a GPU that has no network."""

@@ -1,0 +1,1 @@
+"""Checkpoints of noise, with made-up tokenizers."""

@@ -1,0 +1,1 @@
+"""The jobs to measure, in the order of their importance."""
