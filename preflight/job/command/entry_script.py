@@ -6,9 +6,9 @@ import ast
 import os
 
 from preflight.base.files import read_small_file
-from preflight.job.command.record import Launch
 from preflight.job.command.names import CONFIG_SUFFIXES
 from preflight.job.command.options import read_arguments
+from preflight.job.command.record import Launch
 from preflight.job.formats.documents import read_document
 from preflight.trainers import all_trainers
 from preflight.trainers.spec import Trainer

@@ -6,7 +6,6 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING, Mapping, NamedTuple
 
-from preflight.job.command.script_invocation import with_script_invocation
 from preflight.base.findings import Skip
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
 from preflight.job.command.earlier_files import with_written_files
@@ -17,6 +16,7 @@ from preflight.job.command.options import read_arguments
 from preflight.job.command.prefixes import RAY_JOB
 from preflight.job.command.processes import UNKNOWN_SIZE, read_launcher
 from preflight.job.command.record import Launch
+from preflight.job.command.script_invocation import with_script_invocation
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.start_up import as_completed, as_started, variables_of_config

@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 from preflight.base.privacy.secrets import is_secret_name, stand_in_for
-from preflight.job.command.record import Launch
 from preflight.job.command.options import read_arguments
+from preflight.job.command.record import Launch
 from preflight.job.command.train_args import script_arguments
 from preflight.job.command.unknown_words import is_open
 from preflight.job.formats.keys import unknown_keys

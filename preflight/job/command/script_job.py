@@ -8,7 +8,6 @@ from typing import Any, Iterator, Mapping, NamedTuple
 
 from preflight.base import gaps
 from preflight.base.errors import InputError
-from preflight.job.command.record import Launch
 from preflight.job.command.names import (
     CONFIG_SUFFIXES,
     LOOSE_NAMES,
@@ -18,6 +17,7 @@ from preflight.job.command.names import (
     read_defaults,
 )
 from preflight.job.command.options import Arguments, read_arguments
+from preflight.job.command.record import Launch
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
 from preflight.job.command.train_args import script_arguments, train_arguments
 from preflight.job.configs import read_config

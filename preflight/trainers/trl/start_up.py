@@ -6,8 +6,8 @@ import os
 from typing import Any, Iterator, Mapping
 
 from preflight.base.errors import InputError
-from preflight.job.command.record import Launch
 from preflight.job.command.options import read_arguments
+from preflight.job.command.record import Launch
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.keys import Situation
 from preflight.job.formats.reading import Reading
