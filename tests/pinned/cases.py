@@ -15,6 +15,7 @@ FOUR_CARDS = {
     "packages_complete": False,
 }
 FACTORY_QLORA = FACTORY + "quantization_bit: 4\n"
+PREDICTS = "do_train: false\ndo_predict: true\npredict_with_generate: true\neval_dataset: identity\n"
 AXOLOTL_QLORA = AXOLOTL + "adapter: qlora\nload_in_4bit: true\ngradient_checkpointing: true\n"
 TRL_QLORA = TRL + "use_peft: true\nload_in_4bit: true\nper_device_train_batch_size: 1\n"
 ARGUMENTS = "model_name_or_path: qwen2.5-3b\nmax_seq_length: 512\nuse_lora: true\n"
@@ -27,7 +28,7 @@ CONFIGS = {
     "llamafactory-dpo": [FACTORY_QLORA + "stage: dpo\ncutoff_len: 512\nenable_liger_kernel: true"],
     "llamafactory-ppo": [FACTORY_QLORA + "stage: ppo"],
     "llamafactory-unsloth": [FACTORY_QLORA + "use_unsloth: true"],
-    "llamafactory-predict": [FACTORY + "do_train: false\ndo_predict: true\nper_device_eval_batch_size: 1"],
+    "llamafactory-predict": [FACTORY + PREDICTS + "per_device_eval_batch_size: 1"],
     "llamafactory-absent-deepspeed": [FACTORY + "deepspeed: z3.json"],
     "axolotl-qlora": [AXOLOTL_QLORA + "val_set_size: 0.1"],
     "axolotl-full": [AXOLOTL + "gradient_checkpointing: true"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import linecache
 import os
 import sys
@@ -70,7 +71,14 @@ def _is_the_users(frame: FrameType) -> bool:
     is_installed = "-packages" in path or path.startswith(
         (sys.base_prefix + os.sep + "lib", sys.prefix + os.sep + "bin")
     )
+    is_installed = is_installed or _is_in_a_distribution(path)
     return _is_of_a_library(frame) and not is_installed and not _module(frame).startswith(_GENERATED)
+
+
+def _is_in_a_distribution(path: str) -> bool:
+    """Return whether the file is in a package of a folder that `pip install --target` has filled."""
+    folders = (folder for folder in sys.path if folder and os.path.dirname(path).startswith(folder + os.sep))
+    return any(glob.glob(os.path.join(glob.escape(folder), "*.dist-info")) for folder in folders)
 
 
 def _frame(frame: FrameType, line: int) -> dict[str, Any]:

@@ -77,13 +77,23 @@ def _are_alike(one: Sequence[int], other: Sequence[int]) -> bool:
 
 
 def _peaks(shallow: Mapping[str, int], deep: Mapping[str, int], reach: float) -> dict[str, int]:
-    """Return each phase's peak in MiB. A moment that only the deeper run has is one of its middle layers."""
+    """Return each phase's peak in MiB."""
+    growths = {moment: max(peak - shallow[moment], 0) for moment, peak in deep.items() if moment in shallow}
     phases = dict.fromkeys(_PHASES, 0)
     for moment, peak in deep.items():
         phase = moment.partition(":")[0]
-        grown = peak if "middle" in moment else _line(shallow.get(moment, peak), peak, reach)
-        phases[phase] = max(phases[phase], round(grown / _MIB))
+        growth = _growth_in_the_middle(moment, growths) if "middle" in moment else growths.get(moment, 0)
+        phases[phase] = max(phases[phase], round((peak + growth * reach) / _MIB))
     return phases
+
+
+def _growth_in_the_middle(moment: str, growths: Mapping[str, int]) -> int:
+    """Return how much a moment of the middle layers grows between the runs, which is within what the two ends do.
+
+    The shallower run may have no middle, or lack the hungriest kind of layer there.
+    """
+    least, most = sorted(growths.get(moment.replace("middle", end), 0) for end in ("first", "last"))
+    return min(growths.get(moment, least), most)
 
 
 def _steps(outcome: Outcome) -> int | None:

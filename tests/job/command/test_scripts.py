@@ -242,7 +242,7 @@ def test_a_file_that_an_earlier_command_may_create_is_not_missing(before, is_mis
 
 
 def test_a_model_that_an_earlier_command_downloads_is_unknown():
-    train = "trl sft --model_name_or_path ./models/mine"
+    train = "trl sft --model_name_or_path ./models/mine --dataset_name a/chats"
     report = preflight.check(command=f"hf download a/b --local-dir models/mine; {train}", assume_gpu="A100")
     assert (report.verdict, report.job.model) == ("unknown", "./models/mine")
     with pytest.raises(InputError, match="neither a folder"):

@@ -24,7 +24,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DataCollatorForLan
 from transformers import Trainer, TrainingArguments
 tokenizer = AutoTokenizer.from_pretrained("{name}")
 model = AutoModelForCausalLM.from_pretrained("{name}")
-data = load_dataset("json", data_files="data/train.jsonl", split="train").select(range(900))
+data = load_dataset("json", data_files="data/train.jsonl", split="train", trust_remote_code=False)
+data = data.select(range(900))
 data = data.map(lambda row: tokenizer(row["text"]), remove_columns=["text"]).train_test_split(test_size=400, seed=0)
 collator = DataCollatorForLanguageModeling(tokenizer, mlm=False)
 arguments = TrainingArguments("out", per_device_train_batch_size=2, use_cpu=True, logging_steps=1, {arguments})
@@ -136,9 +137,25 @@ def test_silent_failures(job, before, kind):
     assert (report["verdict"], stages(report)["train"]) == (("no-go", "failed") if kind else ("unknown", "ok"))
 
 
+def test_a_loop_that_ends_by_itself_has_trained(job):
+    before = LOOP.format(1).replace('raise SystemExit("the loop was left to run")', "    break\nsys.exit()")
+    report = tried(job, *script(job, before=before))
+    assert not report["rehearsal"]["failures"] and report["rehearsal"]["size"]["layers"] == 2
+
+
+def test_a_backward_pass_in_an_import_is_not_the_jobs(job):
+    write_files(
+        job, {"kernels_test.py": "import torch\n(torch.ones(1, requires_grad=True) * torch.nan).sum().backward()"}
+    )
+    command = script(job, before=LOOP.format(1))
+    (job / "train.py").write_text("import kernels_test" + (job / "train.py").read_text())
+    report = tried(job, *command)
+    assert not report["rehearsal"]["failures"] and stages(report)["train"] == "ok"
+
+
 def test_a_failure_is_confirmed_with_more_layers_and_names_the_users_line(job):
     (error,) = errors(tried(job, *script(job, before="model(torch.tensor([[99]]))")))
-    assert error["severity"] == "error" and "IndexError" in error["message"] and "train.py:12" in error["message"]
+    assert error["severity"] == "error" and "IndexError" in error["message"] and "train.py:13" in error["message"]
 
 
 @pytest.mark.parametrize(
@@ -161,7 +178,20 @@ def test_run_passes_output_and_losses_through(job):
 def test_run_explains_a_crash_under_a_trainers_own_command(job):
     write_files(job, {"data/train.jsonl": '{"text": "w1 w2"}\n' * 4})
     done = finished(
-        start(job, "run", "-o", "report.json", "--", *TRL.split(), "--bf16", "false", "--eos_token", "nowhere")
+        start(
+            job,
+            "run",
+            "-o",
+            "report.json",
+            "--ignore",
+            "trainer-value-refused",
+            "--",
+            *TRL.split(),
+            "--bf16",
+            "false",
+            "--eos_token",
+            "nowhere",
+        )
     )
     assert done.returncode == 1 and "a report to attach to an issue is in" in done.stderr
     assert "crash" in json.loads((job / "report.json").read_text())

@@ -1,7 +1,7 @@
 """Peak GPU memory in each moment of any job, told apart by hooks on the first and last layers.
 
 Each moment's peak grows in a straight line with the number of layers, at a rate of its own. The layers in the middle
-are left out, since memory rises or falls steadily across them.
+share one moment, since memory rises or falls steadily across them.
 """
 
 from __future__ import annotations

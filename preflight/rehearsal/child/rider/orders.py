@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 STAGES = ("import", "data", "load", "prepare", "train", "evaluate", "save")
-GO_FILE = "go"  # in a run's folder: it may now use the GPU
+GO_FILE = "turn"  # in a run's folder: it may now use the GPU
 
 
 class Orders(NamedTuple):

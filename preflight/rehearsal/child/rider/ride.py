@@ -20,6 +20,7 @@ class Ride:
     def __init__(self, orders: Orders) -> None:
         self.orders = orders
         self.stage = "import"
+        self.has_failed = False
         self.models: list[Any] = []  # weak references, in the order of loading
         self._events = Events(os.path.join(orders.work, EVENTS_FILE))
         self._said: set[str] = set()
@@ -56,6 +57,7 @@ class Ride:
             time.sleep(_POLL_SECONDS)
 
     def fail(self, error: BaseException) -> None:
+        self.has_failed = True
         models = [model for model in (reference() for reference in self.models) if model is not None]
         is_frozen = bool(models) and not any(each.requires_grad for model in models for each in model.parameters())
         self.send("failed", **describe(self.stage, error), is_frozen=is_frozen)

@@ -6,6 +6,7 @@ import inspect
 import os
 import random
 import time
+from contextlib import suppress
 from typing import Any, Iterable, Sequence
 
 from ..after_import import entered
@@ -70,7 +71,9 @@ _real_rows: list[float] = []  # of each split that was cut
 
 
 def _load(ride: Ride, module: Any, load: Any, given: dict[str, Any]) -> Any:
-    builder = module.load_dataset_builder(**{key: given[key] for key in given if key not in _NOT_FOR_THE_BUILDER})
+    builder = _builder(module, given)
+    if builder is None:  # the job's own call says whether anything is wrong
+        return _each_split(load(**given), lambda split: _sample(ride, split))
     files = {str(split): list(map(str, paths)) for split, paths in (builder.config.data_files or {}).items()}
     paths = [path for listed in files.values() for path in listed]
     is_local = bool(paths) and all(map(os.path.isfile, paths))
@@ -88,6 +91,16 @@ def _load(ride: Ride, module: Any, load: Any, given: dict[str, Any]) -> Any:
         return _each_split(load(**{**smaller, "split": whole_split}), lambda split: _sample(ride, split, share))
     stream = load(**{**given, "split": whole_split, "streaming": True, "num_proc": None})
     return _each_split(stream, lambda split: _from_stream(ride, module, split))
+
+
+def _builder(module: Any, given: dict[str, Any]) -> Any:
+    """Return the builder that these arguments of `load_dataset` make, or None if it can't be made."""
+    # From datasets 4, `load_dataset` drops this argument, and the builder refuses it.
+    left_out = {"trust_remote_code"} - set(inspect.signature(module.load_dataset_builder).parameters)
+    left_out.update(_NOT_FOR_THE_BUILDER)
+    with suppress(TypeError):
+        return module.load_dataset_builder(**{key: value for key, value in given.items() if key not in left_out})
+    return None
 
 
 def _each_split(loaded: Any, change: Any) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import math
 import os
 import sys
 import time
+import traceback
 from functools import partial
 from typing import Any, NoReturn
 
@@ -41,6 +43,9 @@ class Steps:
     def backward(self, original: Any, tensors: Any, *arguments: Any, **keywords: Any) -> Any:
         if METER.is_in_backward:  # reentrant checkpointing, or a loss that is worked out in chunks
             return original(tensors, *arguments, **keywords)
+        self._has_new_gradients = True
+        if not self.ride.models and _is_importing():  # Unsloth tests its kernels so
+            return original(tensors, *arguments, **keywords)
         self.ride.wait_for_turn()
         self.ride.enter("train")
         if not self._losses:
@@ -52,7 +57,6 @@ class Steps:
             return original(tensors, *arguments, **keywords)
         finally:
             METER.end_backward()
-            self._has_new_gradients = True
 
     def before_optimizer(self, *_: Any) -> None:
         if not METER.is_in_backward:
@@ -73,10 +77,19 @@ class Steps:
         METER.enter("train", "between passes")
 
     def finish(self, total_steps: int | None = None) -> NoReturn:
+        self._report(total_steps)
+        self.ride.end()
+
+    def at_exit(self) -> None:
+        """Report a script's own loop that has ended by itself, with fewer steps than a trial takes."""
+        if self._ends and self.trainer is None and not self.ride.has_failed:
+            self._report(len(self._ends))
+
+    def _report(self, total_steps: int | None) -> None:
         METER.read()
         if failure := self._silent_failure():
             self.ride.send("failed", **describe("train", failure))
-            self.ride.end()
+            return
         self.ride.send(
             "trained",
             rank=int(os.environ.get("RANK", "0")),
@@ -88,7 +101,6 @@ class Steps:
             params=self._count_parameters(),
             shape=self.batches.shape,
         )
-        self.ride.end()
 
     def _parameters(self) -> list[Any]:
         models = (reference() for reference in self.ride.models)
@@ -128,6 +140,10 @@ class Steps:
         return None
 
 
+def _is_importing() -> bool:
+    return any(frame.f_code.co_name == "_find_and_load" for frame, _ in traceback.walk_stack(None))
+
+
 _steps: list[Steps] = []
 
 
@@ -138,6 +154,7 @@ def current_steps() -> Steps:
 def watch_torch(ride: Ride, torch: Any) -> None:
     steps = Steps(ride, torch)
     _steps.append(steps)
+    atexit.register(steps.at_exit)
     METER.survive_resets(torch)
     wrap(torch.autograd, "backward")(steps.backward)
     wrap(torch.utils.data.DataLoader, "__iter__")(steps.batches.iterate)
