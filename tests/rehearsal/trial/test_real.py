@@ -144,9 +144,8 @@ def test_a_loop_that_ends_by_itself_has_trained(job):
 
 
 def test_a_backward_pass_in_an_import_is_not_the_jobs(job):
-    write_files(
-        job, {"kernels_test.py": "import torch\n(torch.ones(1, requires_grad=True) * torch.nan).sum().backward()"}
-    )
+    probe = "import torch\n(torch.ones(1, requires_grad=True) * torch.nan).sum().backward()"
+    write_files(job, {"kernels_test.py": probe})
     command = script(job, before=LOOP.format(1))
     (job / "train.py").write_text("import kernels_test" + (job / "train.py").read_text())
     report = tried(job, *command)

@@ -16,10 +16,10 @@ MIB = 2**20
 GRPO = {"model": "qwen2.5-1.5b", "objective": "grpo"}
 
 
-def outcome(layers, per_layer=100, ranks=1, more=(), failure=None):
+def outcome(layers, per_layer=100, ranks=1, more=(), failure=None, peaks=None):
     """A model of 28 layers. Its head is the peak of a few layers, and its optimizer that of all."""
     depth = {"layers": layers, "real_layers": 28, "pid": 0, "at": 0}
-    peaks = {
+    peaks = peaks or {
         "load: weights 0": 500 + 50 * layers,
         "train: head": 3000 + 10 * layers,
         "train: optimizer": 1000 + per_layer * layers,
@@ -48,6 +48,20 @@ def test_each_moment_has_its_own_line_on_each_gpu():
     tried = trial(ranks=2, more=[sampled])
     assert (tried.memory.per_gpu_mib, tried.memory.load_peak_mib, tried.memory.depths) == ((3800, 3801), 1901, (2, 6))
     assert (tried.tried.step_seconds, tried.tried.steps, tried.memory.trainable_params) == (0.38, 1000, 28)
+
+
+@pytest.mark.parametrize(
+    ("shallow_middle", "peak"),
+    [(1156, 1324 + 5 * 168), (900, 1324 + 5 * 168), (None, 1324 + 5 * 160)],
+    ids=["of the same kind", "of a lighter kind", "absent"],
+)
+def test_a_peak_in_a_middle_layer_grows_as_the_ends_do(shallow_middle, peak):
+    def moments(first, middle, last):
+        places = {"first": first, "middle": middle, "last": last}
+        return {f"train: backward, {place} layer": mib for place, mib in places.items() if mib}
+
+    runs = [outcome(4, peaks=moments(1152, shallow_middle, 1006)), outcome(8, peaks=moments(1312, 1324, 1174))]
+    assert trial_from(runs, "landlock", Job(), has_gpu=True).memory.peak_allocated_mib == peak
 
 
 @pytest.mark.parametrize(
