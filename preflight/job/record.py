@@ -125,6 +125,15 @@ class Job(NamedTuple):
         return task_named(self.objective)
 
     @property
+    def passes(self) -> str:
+        """The module that traces the job's step. It is empty for next-token prediction, and where none is known."""
+        return self.trainer_spec.passes.get(self.objective, self.task.passes)
+
+    @property
+    def is_task_modelled(self) -> bool:
+        return self.task.is_modelled or bool(self.passes)
+
+    @property
     def trains(self) -> bool:
         return self.method != "inference"
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+from typing import Callable, Mapping, NamedTuple
+
 from preflight.memory.module_group import ModuleGroup
 from preflight.memory.network.context import Context
 from preflight.memory.network.fused_losses import liger_loss, trl_loss
@@ -10,9 +13,31 @@ from preflight.memory.network.model import run_body
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tape, Tensor, apply, backward
-from preflight.memory.trace.ledger import Ledger
+from preflight.memory.trace.ledger import Ledger, Part
 
 _ENTROPY_CHUNK = 128
+
+
+class Passes(NamedTuple):
+    """How one trainer takes a batch of one task through its models."""
+
+    # The forward passes of a batch, up to the loss. The Context says whether it trains or evaluates.
+    loss: Callable[[Context, Tape, ModuleGroup], Tensor]
+    # What runs before the batch, such as generation. What it returns stays alive until the backward pass has ended.
+    before: Callable[[ResolvedJob, ModuleGroup, Ledger], object] = lambda resolved, modules, ledger: None
+    # Whether a frozen copy of the model stays on the GPU. With adapters, the base model usually serves.
+    copies_model: Callable[[ResolvedJob], bool] = lambda resolved: (
+        resolved.job.task.has_reference and resolved.job.method == "full"
+    )
+    # What else stays on each GPU for the whole run, in bytes.
+    kept: Callable[[ResolvedJob], Mapping[Part, int]] = lambda resolved: {}
+
+
+def passes_of(resolved: ResolvedJob) -> Passes:
+    """The passes that the job's trainer names for its task, or else the task's own."""
+    module = resolved.job.passes
+    passes: Passes = import_module(module).PASSES if module and resolved.job.trains else Passes(_loss)
+    return passes
 
 
 def train_batch(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, *, stores_gradients: bool) -> None:
@@ -20,12 +45,14 @@ def train_batch(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, *, 
 
     With `stores_gradients`, each trainable weight's gradient stays on the ledger.
     """
+    passes = passes_of(resolved)
+    _prepared = passes.before(resolved, modules, ledger)
     context = Context(
         resolved, _rows(resolved, resolved.job.batch_size), training=True, stores_gradients=stores_gradients
     )
     tape = Tape(ledger, resolved.autocast)
     ledger.moment = "the forward pass"
-    loss = _loss(context, tape, modules)
+    loss = passes.loss(context, tape, modules)
     ledger.moment = "the backward pass"
     if loss.node:
         backward(tape, loss.node, [tape.block(loss.size)])
@@ -34,7 +61,7 @@ def train_batch(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, *, 
 
 def evaluate_batch(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, batch_size: int) -> None:
     ledger.moment = "evaluation"
-    _loss(
+    passes_of(resolved).loss(
         Context(resolved, _rows(resolved, batch_size), training=False),
         Tape(ledger, resolved.autocast, records=False),
         modules,

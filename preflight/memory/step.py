@@ -9,7 +9,7 @@ from preflight.memory.loading import MIB, Resident
 from preflight.memory.module_group import ModuleGroup
 from preflight.memory.optimizers import OptimizerMemory, optimizer_memory
 from preflight.memory.parameters import Trainable
-from preflight.memory.passes import evaluate_batch, read_prompt, train_batch
+from preflight.memory.passes import evaluate_batch, passes_of, read_prompt, train_batch
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace.ledger import Block, Ledger, Part, Peak
 
@@ -62,7 +62,7 @@ def model_copies(resolved: ResolvedJob) -> int:
 
     DPO keeps a reference model. With adapters, that is the model itself without them.
     """
-    return 2 if resolved.job.task.has_reference and resolved.job.method == "full" else 1
+    return 2 if passes_of(resolved).copies_model(resolved) else 1
 
 
 def trace_training(
@@ -105,7 +105,7 @@ def model_parts(resolved: ResolvedJob, resident: Resident) -> PartSizes:
 
 def ledger_with(resolved: ResolvedJob, *kept: PartSizes) -> Ledger:
     ledger = Ledger()
-    for parts in kept:
+    for parts in (*kept, passes_of(resolved).kept(resolved)):
         for part, size in parts.items():
             ledger.change(part, size)
     threads = 2 if resolved.job.trains else 1

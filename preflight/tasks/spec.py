@@ -16,4 +16,5 @@ class Task(NamedTuple):
     has_reference: bool = False  # a frozen model scores each batch too; with adapters, the base model does that
     loss: Literal["cross-entropy", "log-probabilities"] = "cross-entropy"  # the latter are of whole answers
     keeps_dropout: bool = True
+    passes: str = ""  # the module whose `PASSES` traces its step, where its trainer names none
     trl_trainer: str = ""  # the class that runs it where transformers' Trainer can't

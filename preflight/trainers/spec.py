@@ -101,6 +101,7 @@ class Trainer(NamedTuple):
     judges_columns: bool = False  # its own rules do, since its tasks take other columns than the usual ones
 
     # How it trains.
+    passes: Mapping[str, str] = MappingProxyType({})  # for a task, the module whose `PASSES` traces its step
     saves_at_the_end: bool = False
     takes_change: Callable[[Job, Config], bool] = lambda job, change: True  # whether memory advice may name it
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
