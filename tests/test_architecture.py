@@ -216,7 +216,7 @@ def test_a_new_trainer_gets_gaps_fixes_and_a_flag(toy):
         "unknown-key",
     ]
     assert [reason.id for reason in toy({}, packages=(), config="toy.json").reasons] == ["missing-library"]
-    (too_large,) = toy({"rows_at_once": 512}, command="toy fit toy.json").reasons
+    (too_large,) = toy({"rows_at_once": 512}, command="toy fit toy.json", fixed_length=True).reasons
     assert '`"rows_at_once": ' in too_large.next_step and '`"steps_to_add": ' in too_large.next_step
     assert toy({}, model="gpt2", trainer="toy").job.seq_len == 256
 

@@ -10,6 +10,7 @@ from preflight.base.findings import Finding, Skip
 from preflight.base.gaps import RUN_IT, Gap, unread
 from preflight.check.tried import is_settled, measured_estimate
 from preflight.data.length import with_data_length
+from preflight.job.bounds import Bound
 from preflight.job.gaps import media_gaps
 from preflight.job.layer import Request
 from preflight.job.remote_code import as_it_loads
@@ -19,6 +20,7 @@ from preflight.machine.record import Gpu, Machine
 from preflight.matrix.record import Matrix
 from preflight.matrix.setup import Setup
 from preflight.memory.advice import with_advice
+from preflight.memory.assumptions import exceeded_bounds, risky_assumptions
 from preflight.memory.estimate import cards_that_fit, estimate_memory
 from preflight.model.record import Model
 from preflight.rules.facts import Facts
@@ -61,6 +63,7 @@ class Assessment(NamedTuple):
     unpredicted: Gap | None = None  # why there is a model and no estimate
     cards_that_fit: tuple[Gpu, ...] | None = None  # None unless there is an estimate and no card to compare it with
     hinges: Mapping[str, Any] = MappingProxyType({})  # assumed settings, with usual values at which it wouldn't fit
+    exceeded_bounds: tuple[Bound, ...] = ()  # the job's, at whose most it wouldn't fit
 
 
 def assess(inputs: Inputs, remember: Remember = lambda name, key, compute: compute()) -> Assessment:
@@ -87,15 +90,16 @@ def assess(inputs: Inputs, remember: Remember = lambda name, key, compute: compu
         judgement = with_rehearsal(judgement, facts, facts.rehearsal)
 
     cards, hinges = None, {}
+    exceeded: tuple[Bound, ...] = ()
     if is_measured:
         unpredicted = None
     elif facts.model and facts.estimate and not facts.setup.gpus:
         cards = cards_that_fit(facts.machine, facts.model, facts.job)
-    elif facts.model and facts.estimate and facts.estimate.fit == "fits" and inputs.options.command is not None:
-        from preflight.memory.assumptions import risky_assumptions
-
-        hinges = risky_assumptions(facts.machine, facts.model, facts.job)
-    return Assessment(inputs, facts, judgement, unpredicted, cards, hinges)
+    elif facts.model and facts.estimate and facts.estimate.fit == "fits":
+        if inputs.options.command is not None:
+            hinges = risky_assumptions(facts.machine, facts.model, facts.job)
+        exceeded = exceeded_bounds(facts.machine, facts.model, facts.job)
+    return Assessment(inputs, facts, judgement, unpredicted, cards, hinges, exceeded)
 
 
 def _predict(inputs: Inputs) -> tuple[Facts, Gap | None]:

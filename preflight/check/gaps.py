@@ -122,10 +122,12 @@ def _next_step(finding: Finding, job: Job) -> str:
     if finding.id not in MEMORY_IDS:
         return f"Apply its fix below. If that is not so, say so with flags, or add `--ignore {finding.id}`."
     cheapest = smallest_job(job)
-    flags = [_flag(name) for name in ("quant", *_COSTLIER) if getattr(job, name) != getattr(cheapest, name)]
-    return (
-        f"Give the assumed settings ({', '.join(flags)}), or apply its fix below." if flags else "Apply its fix below."
-    )
+    assumed = filter(job.is_assumed, ("quant", *_COSTLIER))
+    flags = [_flag(name) for name in assumed if getattr(job, name) != getattr(cheapest, name)]
+    steps = [bound.next_step for bound in job.bounds if bound.next_step]
+    if flags:
+        return " ".join([*steps, f"Give the assumed settings ({', '.join(flags)}), or apply its fix below."])
+    return f"{' '.join(steps)} Or apply its fix below." if steps else "Apply its fix below."
 
 
 def _flag(setting: str) -> str:
@@ -137,6 +139,8 @@ def _of_the_assumptions(assessment: Assessment) -> Iterator[Gap]:
         costlier = " or ".join(_COSTLIER[name].format(value) for name, value in hinges.items())
         flags = ", ".join(map(_flag, hinges))
         yield Gap(GUESSED, f"some settings were assumed, and it would not fit with {costlier}", f"Give them: {flags}.")
+    for bound in assessment.exceeded_bounds:
+        yield Gap(GUESSED, f"it fits if {bound.holds_if}, but that may be too low", bound.next_step)
 
 
 def _closed_by_rehearsal(facts: Facts) -> set[str]:

@@ -16,6 +16,15 @@ class Fault(NamedTuple):
     cause: str = ""
 
 
+class RoughLength(NamedTuple):
+    """The longest row's tokens, told from its characters. All but `least` have room for a template."""
+
+    least: int
+    likely: int
+    most: int
+    place: str = ""
+
+
 class Data(NamedTuple):
     name: str
     format: str
@@ -36,6 +45,8 @@ class Data(NamedTuple):
     median: int | None = None
     sampled: bool = False
     why_no_lengths: str = ""
+    rough: RoughLength | None = None  # where no tokenizer was read
+    template_room: int = 0  # of each length, where the rows are bare strings, which a trainer may join as they are
     lowest_id: int | None = None  # over ids and labels
     highest_id: int | None = None
     caches: int = 0  # results of `Dataset.map`, of which a job uses one

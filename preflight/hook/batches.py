@@ -40,7 +40,7 @@ def read_batches(trainer: Any, network: Network) -> Batches:
     pads = is_padded and len(id_lengths) > 1 and trainer.args.per_device_train_batch_size > 1
     tokenizer = _tokenizer(trainer, data, pads) if rows else None
     if data is not None and not is_known:
-        data = data._replace(longest=None, why_no_lengths="the script's own code makes the batches")
+        data = data._replace(longest=None, rough=None, why_no_lengths="the script's own code makes the batches")
     return Batches(data, settings, tokenizer, read_collation(trainer, network, lengths) if is_known else None)
 
 

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Mapping, NamedTuple
 
 from preflight.base.gaps import Gap
+from preflight.job.bounds import Bound
 from preflight.job.invocation import Invocation
 from preflight.job.training_arguments import TrainingArguments
 from preflight.tasks import DEFAULT_TASK, task_named
@@ -112,6 +113,7 @@ class Job(NamedTuple):
     other_method: str = ""  # the name of a way of tuning that isn't modelled; `method` is judged in its place
     arguments: TrainingArguments = TrainingArguments()
     gaps: tuple[Gap, ...] = ()
+    bounds: tuple[Bound, ...] = ()  # the sizes in its memory figure that only the run will show
     invocation: Invocation = Invocation()
     script_traits: tuple[ScriptTrait, ...] = ()
     has_full_rows: bool = False  # the data was measured, and a row is as long as seq_len
@@ -143,6 +145,9 @@ class Job(NamedTuple):
         may_need_more = any(gap.can_fail and gap.leaves_out for gap in gaps)
         return self._replace(gaps=tuple(dict.fromkeys(gaps)), unmodelled=features, may_need_more=may_need_more)
 
+    def with_bound(self, bound: Bound) -> Job:
+        return self._replace(bounds=(*self.bounds, bound))
+
     def is_assumed(self, setting: str) -> bool:
         origin = self.origins.get(setting)
         return origin is None or origin.kind == "assumed"
@@ -155,6 +160,7 @@ DERIVED_FIELDS = (
     "origins",
     "arguments",
     "gaps",
+    "bounds",
     "unmodelled",
     "may_need_more",
     "invocation",

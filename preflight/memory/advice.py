@@ -60,7 +60,12 @@ def smallest_job(job: Job) -> Job:
     evaluation = job.origins.get("eval_batch_size")
     if evaluation and evaluation.kind == "library":  # we only guess that its rows are as long as in training
         job = job._replace(eval_batch_size=None)
-    return job._replace(**{name: value for name, value in cheapest.items() if job.is_assumed(name)})
+    return at_least(job)._replace(**{name: value for name, value in cheapest.items() if job.is_assumed(name)})
+
+
+def at_least(job: Job) -> Job:
+    """The job with each size that only the run will show at its least."""
+    return job._replace(**{name: value for bound in job.bounds for name, value in bound.least.items()})
 
 
 def _decided_by_the_trainer(job: Job, machine: Machine) -> Change:

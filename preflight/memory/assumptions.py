@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator
 
+from preflight.job.bounds import Bound
 from preflight.job.record import ALL_LINEAR, Job
 from preflight.machine.record import Machine
 from preflight.memory.estimate import estimate_memory
@@ -22,6 +23,12 @@ def risky_assumptions(machine: Machine, model: Model, job: Job) -> dict[str, Any
             if isinstance(estimate, Estimate) and estimate.fit == "no":
                 found[name] = value
     return found
+
+
+def exceeded_bounds(machine: Machine, model: Model, job: Job) -> tuple[Bound, ...]:
+    """The sizes of a job that fits which are only estimated, and at whose most it would not fit."""
+    tried = ((bound, estimate_memory(machine, model, job._replace(**bound.most))) for bound in job.bounds if bound.most)
+    return tuple(bound for bound, estimate in tried if isinstance(estimate, Estimate) and estimate.fit == "no")
 
 
 def _costlier_values(job: Job, model: Model) -> Iterator[tuple[str, Any]]:

@@ -35,6 +35,7 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append("This checkpoint keeps some layers in 16 bits. They are counted as 4-bit, so it needs more.")
     if job_footprint.spilled and not job_footprint.refused:
         caveats.append("Some layers stay on the CPU and are copied over for every token, which is slow.")
+    caveats += [f"This is an upper bound, reached if {bound.holds_if}." for bound in job.bounds if not bound.most]
     if job.gpus > 1:
         strategy = _STRATEGIES[job.strategy] if job.strategy else "A device map"
         caveats.append(f"{strategy} was never measured on real multi-GPU hardware.")

@@ -21,6 +21,9 @@ def data_lines(report: Report, console: Console) -> list[str]:
     paragraphs = [contents if data.complete else f"{contents}, as far as it could be read"]
     if data.longest is not None:
         paragraphs.append(_lengths(data) + (_length_in_use(report.job) if report.memory else ""))
+    elif rough := data.rough:
+        about = f"tokens (from the characters): longest about {rough.likely:,} at {rough.place}"
+        paragraphs.append(about + (_length_in_use(report.job) if report.memory else ""))
     return console.row("Data", *paragraphs)
 
 

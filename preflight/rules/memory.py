@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Iterator
 
 from preflight.base.findings import Finding, Skip
+from preflight.job.record import Job
 from preflight.job.wording import describe_changes
 from preflight.machine.record import Gpu
-from preflight.memory.advice import smallest_job, with_advice
+from preflight.memory.advice import at_least, smallest_job, with_advice
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import MEASURED, Advice, Estimate
 from preflight.rules.facts import Facts
@@ -54,10 +55,10 @@ MEMORY_TIGHT = Problem(
     tags=("gpu-memory", "sizes"),
 )
 def gpu_memory(facts: Facts) -> Iterator[Finding | Skip]:
-    """`out-of-memory` is an error, unless it rests on a guessed setting or the job uses something that isn't modelled.
+    """`out-of-memory` is an error, unless it rests on a guess, or on a cut-off that no row is known to reach.
 
-    `memory-tight` is a warning: such a job may run, or may fail after many steps. A check gives the least harmful
-    change that fits.
+    It is a warning too where the job uses something that isn't modelled. `memory-tight` is a warning: such a job may
+    run, or may fail after many steps. A check gives the least harmful change that fits.
     """
     estimate = facts.estimate
     if estimate is None:
@@ -106,14 +107,20 @@ def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: 
     elif any(gap.leaves_out and gap.saves_from in phases for gap in facts.job.gaps):
         fails_if = "what isn't modelled saves too little"
         sentences.append(f"This leaves out {'; '.join(facts.job.unmodelled)}.")
-    elif facts.model is not None:
-        smallest = estimate_memory(facts.machine, facts.model, smallest_job(facts.job))
-        if isinstance(smallest, Estimate) and smallest.fit != "no":
-            fails_if = ASSUMED_SETTINGS
-            sentences.append("This depends on settings that were assumed.")
+    elif facts.job.bounds and _may_fit(facts, at_least(facts.job)):
+        fails_if = " and ".join(bound.holds_if for bound in facts.job.bounds)
+        sentences.append(f"That holds if {fails_if}.")
+    elif _may_fit(facts, smallest_job(facts.job)):
+        fails_if = ASSUMED_SETTINGS
+        sentences.append("This depends on settings that were assumed.")
     return OUT_OF_MEMORY.finding(
         "warning" if fails_if else "error", " ".join(sentences), memory_fix(facts, estimate), fails_if=fails_if
     )
+
+
+def _may_fit(facts: Facts, job: Job) -> bool:
+    estimate = facts.model and estimate_memory(facts.machine, facts.model, job)
+    return isinstance(estimate, Estimate) and estimate.fit != "no"
 
 
 def memory_cause(gpus: tuple[Gpu, ...], estimate: Estimate) -> str:

@@ -98,6 +98,7 @@ class Trainer(NamedTuple):
     no_chat_template: NoChatTemplate | None = None
     needs_known_layout: bool = False  # it finds the text by the names of the columns
     cuts_rows: bool = False
+    joins_layouts: tuple[str, ...] = ()  # of data whose bare strings it joins, without a template
     judges_columns: bool = False  # its own rules do, since its tasks take other columns than the usual ones
 
     # How it trains.

@@ -7,6 +7,8 @@ import math
 import random
 from typing import Any, NamedTuple
 
+from .guess import guess_tokens
+
 RANDOM_ROWS = 2000
 LONGEST_ROWS = 64
 # Only the start of a longer row is tokenized, and its count is scaled up.
@@ -54,6 +56,17 @@ class Sample:
             "median": typical[len(typical) // 2],
             "sampled": len(rows) < self.rows or any(len(row.start) < row.characters for row in rows.values()),
         }
+
+    def rough_length(self) -> dict[str, Any]:
+        guesses = [(_guessed(row), row) for row in {*self.by_characters, *self.by_bytes}]
+        (_, likely, _), longest = max(guesses, key=lambda one: (one[0][1], -one[1].order))
+        least, most = (max(guess[end] for guess, _ in guesses) for end in (0, 2))
+        return {"least": least, "likely": likely, "most": most, "place": longest.place}
+
+
+def _guessed(row: Kept) -> tuple[int, int, int]:
+    least, likely, most = (tokens * row.characters // len(row.start) for tokens in guess_tokens(row.start))
+    return least, likely + row.extra_tokens, most + row.extra_tokens
 
 
 def _tokens(row: Kept, tokenizer: Any) -> int:

@@ -30,6 +30,7 @@ class Summary:
         self.missing_columns: dict[str, None] = {}
         self.faults: dict[str, dict[str, Any]] = {}
         self.sample = Sample()
+        self.template_room: int | None = None  # the least that a row was given; 0 once one has a list of turns
         self.id_lengths: Counter[int] = Counter()
         self.longest = 0
         self.longest_place = ""
@@ -73,7 +74,10 @@ class Summary:
             return
         is_bare = layout.required == PLAIN_TEXT.required and len(turns) == 1
         if text:
-            self.sample.add(text, size, _END_TOKENS if is_bare else TEMPLATE_TOKENS + TURN_TOKENS * len(turns), place)
+            room = _END_TOKENS if is_bare else TEMPLATE_TOKENS + TURN_TOKENS * len(turns)
+            self.sample.add(text, size, room, place)
+            spare = room - _END_TOKENS if all(isinstance(row[name], str) for name in layout.required) else 0
+            self.template_room = spare if self.template_room is None else min(spare, self.template_room)
 
     def _add_ids(self, row: Mapping[str, Any], place: str) -> None:
         ids = span_of(row.get("input_ids"))
@@ -112,8 +116,9 @@ class Summary:
         if self.id_lengths:
             fields.update(lowest_id=self.lowest_id, highest_id=self.highest_id)
             fields.update(longest=self.longest, longest_place=self.longest_place, median=self._median_of_ids())
-        elif tokenizer and self.sample.rows:
-            fields.update(self.sample.lengths(tokenizer))
+        elif self.sample.rows:
+            fields.update(self.sample.lengths(tokenizer) if tokenizer else {"rough": self.sample.rough_length()})
+            fields.update(template_room=self.template_room)
         return fields
 
     def _median_of_ids(self) -> int:

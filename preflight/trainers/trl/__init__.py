@@ -75,6 +75,7 @@ SPEC = Trainer(
     no_chat_template=NoChatTemplate("warning", "TRL needs one for conversations"),
     needs_known_layout=True,
     cuts_rows=True,
+    joins_layouts=("chosen/rejected", "prompt/completion"),
     saves_at_the_end=True,
     stand_in_class="SFTTrainer",
 )
