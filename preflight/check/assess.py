@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
 from preflight.base.cache import Remember
 from preflight.base.findings import Finding, Skip
 from preflight.base.gaps import Gap, unread
-from preflight.data.length import with_data_length
+from preflight.data.length import with_row_length
 from preflight.job.gaps import media_gaps
 from preflight.job.layer import Request
 from preflight.job.remote_code import as_it_loads
@@ -45,7 +45,7 @@ class Inputs(NamedTuple):
     def setup(self) -> Setup:
         """Return the model and the job as this machine's libraries make them."""
         loaded = self.model and as_it_loads(self.model, self.machine, self.request)
-        job = with_data_length(resolve_job(self.request, self.machine, loaded), self.request, self.data)
+        job = with_row_length(resolve_job(self.request, self.machine, loaded), self.request, loaded, self.data)
         gaps = (*job.gaps, *media_gaps(job, loaded, self.data, has_command=self.options.command is not None))
         return Setup(self.machine, loaded, job.with_gaps(*(gap for gap in gaps if gap.id not in self.options.ignore)))
 

@@ -10,6 +10,7 @@ from preflight.base.gaps import Gap
 from preflight.base.verdict import Verdict
 from preflight.check.decide import decide
 from preflight.check.gather import Gathered
+from preflight.data.length import with_row_length
 from preflight.job.gaps import media_gaps
 from preflight.job.layer import Request, read_flags
 from preflight.job.record import Job
@@ -62,7 +63,9 @@ def _jobs(request: Request, machine: Machine, model: Model) -> Iterator[Job]:
                     cell = read_flags({"seq_len": length, "method": method, "quant": quant})
                     if "other_method" in request.layer:
                         del cell.layer["method"]  # it only stands in for that one
-                    yield resolve_job(request.overridden_by(cell), machine, model)
+                    yield with_row_length(
+                        resolve_job(request.overridden_by(cell), machine, model), request, model, None
+                    )
 
 
 def _lengths(model: Model) -> tuple[int, ...]:

@@ -33,7 +33,12 @@ def find_data(
         return _saved(data_from_json(saved["data"], file_name), model)
     paths, origin = request.layer["data"]
     try:
-        return scan_data(paths, _named_columns(request), _reader(model), _interpreter(python, running))
+        return scan_data(
+            paths,
+            _named_columns(request),
+            _with_pictures(_reader(model), request, model),
+            _interpreter(python, running),
+        )
     except InputError as error:
         if origin.kind == "flag":
             raise
@@ -57,6 +62,15 @@ def _reader(model: Model | None) -> Reader:
         return Reader()
     tokenizer_file = os.path.abspath(os.path.join(model.folder, "tokenizer.json")) if model.folder else ""
     return Reader(model.name, model.embedding_rows, tokenizer_file if os.path.isfile(tokenizer_file) else None)
+
+
+def _with_pictures(reader: Reader, request: Request, model: Model | None) -> Reader:
+    if not (model and model.shape and model.shape.vision_layers):
+        return reader
+    folders, images = (request.layer.get(name) for name in ("picture_folders", "images"))
+    return reader._replace(
+        picture_folders=folders.value if folders else (), expects_pictures=bool(images and images.value)
+    )
 
 
 def _interpreter(python: str | None, running: bool) -> Interpreter | None:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from preflight.job.layer import Request
 from preflight.job.record import LONGEST_ROW, Job, Origin
+from preflight.model.architecture.tower_layout import tower_of
+from preflight.model.record import Model
 
 if TYPE_CHECKING:
     from preflight.data.record import Data
@@ -28,6 +30,17 @@ def with_data_length(job: Job, request: Request, data: Data | None) -> Job:
     # Text may still be truncated where we can't see it, so what follows from its length alone is never an error.
     origin = Origin("file" if is_sure or data.tokenized else "assumed", data.name, LONGEST_ROW)
     return job._replace(seq_len=min(data.longest, _MOST_TOKENS), origins={**job.origins, "seq_len": origin})
+
+
+def with_row_length(job: Job, request: Request, model: Model | None, data: Data | None) -> Job:
+    """Return the job with the length of its rows: their text, and their image tokens where they have pictures."""
+    tower = tower_of(model and model.shape)
+    # Without a processor the trainer takes only the text, whatever else the rows have.
+    if tower and (job.images is not False or (data and data.pictures and job.origins["images"].kind == "script")):
+        from preflight.data.pictures import with_pictures
+
+        job = with_pictures(job, tower, data)
+    return job if job.pictures else with_data_length(job, request, data)
 
 
 def _why_fixed(job: Job) -> Origin | None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Mapping, NamedTuple
 
-_MEDIA_COLUMNS = frozenset({"image", "images", "video", "videos", "audio", "audios"})
+_IMAGE_COLUMNS = frozenset({"image", "images"})
+_MEDIA_COLUMNS = _IMAGE_COLUMNS | {"video", "videos", "audio", "audios"}
 
 
 class Fault(NamedTuple):
@@ -14,6 +15,25 @@ class Fault(NamedTuple):
     detail: str = ""  # about the first
     # Why the first is unreadable: not-utf8, lfs-pointer, cut-short or bad-row. Empty for other kinds, or if unknown.
     cause: str = ""
+
+
+class PictureRow(NamedTuple):
+    place: str
+    sizes: tuple[int, ...]  # each picture's width and height; zeros where it wasn't found
+    turns: int = 0
+    text: int = 0  # in tokens, as are the next two
+    before: int = 0  # the text before the last picture
+    answer: int = 0
+
+
+class Pictures(NamedTuple):
+    rows: tuple[PictureRow, ...] = ()  # those that may take the most memory, and the one with the fewest pixels
+    opened: int = 0
+    missing: int = 0  # of those, the ones that aren't on this disk, or whose header can't be read
+    is_sampled: bool = False
+    sizes_differ: bool = False
+    is_counted: bool = False  # the text was tokenized; else its tokens are estimated
+    longest_text: int = 0  # of a row without a picture
 
 
 class Data(NamedTuple):
@@ -40,8 +60,16 @@ class Data(NamedTuple):
     highest_id: int | None = None
     caches: int = 0  # results of `Dataset.map`, of which a job uses one
     stale_caches: int = 0  # those with ids outside the embedding
+    pictures: Pictures | None = None
+    has_other_media: bool = False  # video or audio
+
+    @property
+    def has_images(self) -> bool:
+        """Return whether its rows have images, or a column for them, as in a report that has no sizes."""
+        return bool(self.pictures) or not _IMAGE_COLUMNS.isdisjoint(self.columns)
 
     @property
     def has_media(self) -> bool:
-        """Return whether its rows have images, video or audio, whose tokens aren't counted."""
-        return not self.tokenized and not _MEDIA_COLUMNS.isdisjoint(self.columns)
+        """Return whether its rows have images, video or audio, whose tokens aren't in `longest`."""
+        in_columns = not self.tokenized and not _MEDIA_COLUMNS.isdisjoint(self.columns)
+        return in_columns or self.has_other_media or bool(self.pictures)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import zlib
-from typing import Any, Mapping, NamedTuple, Sequence
+from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
 from preflight.base.cache import cached, file_stamp
 from preflight.base.errors import InputError
@@ -25,6 +25,8 @@ class Reader(NamedTuple):
     model: str | None = None
     embedding_rows: int | None = None
     tokenizer_file: str | None = None
+    picture_folders: tuple[str, ...] | None = None  # where relative paths start; None if the model takes no pictures
+    expects_pictures: bool = False  # the job says that the rows have some, in whichever column
 
 
 class _NotScannedError(Exception):
@@ -42,6 +44,7 @@ def scan_data(paths: Sequence[str], columns: Sequence[str], reader: Reader, targ
         "columns": list(columns),
         "embedding_rows": reader.embedding_rows,
         "tokenizer": reader.tokenizer_file,
+        "pictures": _picture_search(reader, files),
     }
     pythons = list(dict.fromkeys([target.executable if target else sys.executable, sys.executable]))
     code = [os.path.join(_SCANNER, name) for name in sorted(os.listdir(_SCANNER)) if name.endswith(".py")]
@@ -50,7 +53,10 @@ def scan_data(paths: Sequence[str], columns: Sequence[str], reader: Reader, targ
     stamps = [file_stamp(name) for name in (*files, reader.tokenizer_file or "", *code, *sites)]
     entry = f"data-{zlib.crc32(os.fsencode(os.pathsep.join(map(os.path.abspath, paths))))}"
     try:
-        summary = cached(entry, [order, pythons, stamps], lambda: _summary(order, pythons))
+        summary = cached(entry, [order, pythons, stamps], lambda: _stamped(_summary(order, pythons)))
+        now = _stamped(summary)["stamps"]
+        if now != summary["stamps"]:  # pictures have come or changed
+            summary = cached(entry, [order, pythons, stamps, now], lambda: _stamped(_summary(order, pythons)))
     except _NotScannedError as error:
         return Skip("data", f"the data was not read: {error}")
 
@@ -61,6 +67,19 @@ def scan_data(paths: Sequence[str], columns: Sequence[str], reader: Reader, targ
         "embedding_rows": reader.embedding_rows,
     }
     return data_from_json({**summary, **known})
+
+
+def _picture_search(reader: Reader, files: Iterable[str]) -> dict[str, Any] | None:
+    """Return where the scanner looks for pictures: where the trainer does, then beside and above the data."""
+    if reader.picture_folders is None:
+        return None
+    beside = os.path.dirname(next(iter(files), ""))
+    folders = (*reader.picture_folders, os.curdir, beside, os.path.dirname(beside))
+    return {"folders": list(dict.fromkeys(map(os.path.abspath, folders))), "guesses": reader.expects_pictures}
+
+
+def _stamped(summary: Mapping[str, Any]) -> dict[str, Any]:
+    return {**summary, "stamps": [list(file_stamp(path) or ()) for path in summary.get("watched", ())]}
 
 
 def _summary(order: Mapping[str, Any], pythons: Sequence[str]) -> dict[str, Any]:

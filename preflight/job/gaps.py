@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Iterator
 
 from preflight.base.gaps import NOT_MODELLED, UNKNOWN_KEY, Gap, not_modelled, unread
 from preflight.job.record import SAVED_JOB, Job, Origin
-from preflight.model.architecture.components import untraced_inputs
+from preflight.model.architecture.tower_layout import tower_of
 from preflight.model.record import Model
 
 if TYPE_CHECKING:
     from preflight.data.record import Data
 
 GUESSED = "guessed"
+OTHER_MEDIA = "rows with video or audio"
 # A wrong guess at one of these makes it another job. Each has its name in words, and the flag that settles it.
 _DECISIVE_SETTINGS = {
     "method": ("what is trained", "--method"),
@@ -36,23 +37,29 @@ def unmodelled_parts(job: Job) -> Iterator[Gap]:
 
 
 def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command: bool) -> Iterator[Gap]:
-    """Yield a gap where the rows have images, or where the model takes them and nothing shows that they have none."""
-    is_flag = job.origins["images"].kind == "flag"
-    has_media = True if data and data.has_media and not is_flag else job.images
-    takes = untraced_inputs(model.shape) if model and model.shape else []
-    if has_media and (takes or is_flag):
-        yield not_modelled(
-            "rows with images, video or audio", _place(job, "images") if job.images else "", saves_from="training"
-        )
-    elif takes and has_media is None and data is None and _is_described(job, has_command):
-        reason = f"the model takes {takes[0]}, which preflight doesn't model, and the data was not read"
-        yield Gap(
-            NOT_MODELLED,
-            reason,
-            "If the rows are only text, add `--no-images`.",
-            leaves_out=f"any {takes[0]}",
-            saves_from="training",
-        )
+    """Yield a gap for media that the memory figure lacks, or where nothing shows whether the rows have images."""
+    tower, is_flag = tower_of(model and model.shape), job.origins["images"].kind == "flag"
+    if tower and data and data.has_other_media and (job.images or not is_flag):
+        yield not_modelled(OTHER_MEDIA, saves_from="training")
+    if job.pictures:
+        if job.vision.unmodelled:
+            yield not_modelled(job.vision.unmodelled, saves_from="training")
+        if job.trains and job.task.is_modelled and not job.task.takes_images:
+            yield not_modelled(f"images in {job.task.title}", saves_from="training")
+        if job.pictures.gap:
+            next_step = f"Give the data with --data, or {job.vision.smaller_pictures}."
+            yield Gap(NOT_MODELLED, job.pictures.gap, next_step, leaves_out="larger pictures", saves_from="never")
+    elif job.images and is_flag:
+        yield not_modelled("this model's images", saves_from="training")
+    elif tower and (job.vision.loads_tower or not tower.is_optional):
+        if job.images is None and data is None and _is_described(job, has_command):
+            yield Gap(
+                NOT_MODELLED,
+                "the model takes images, and the data was not read",
+                "Say whether the rows have any, with `--images` or `--no-images`.",
+                leaves_out="any images",
+                saves_from="training",
+            )
 
 
 def guesses_about(job: Job, *, has_command: bool) -> Iterator[Gap]:

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Mapping, NamedTuple
 
 from preflight.base.gaps import Gap
+from preflight.job.images.record import RowPictures, Vision
 from preflight.job.invocation import Invocation
 from preflight.job.training_arguments import TrainingArguments
 from preflight.tasks import DEFAULT_TASK, task_named
@@ -108,7 +109,10 @@ class Job(NamedTuple):
     train_args: Mapping[str, Any] = MappingProxyType({})  # as the user wrote them, for the report
     deepspeed: Mapping[str, Any] = MappingProxyType({})
     origins: Mapping[str, Origin] = MappingProxyType({})
-    images: bool | None = None  # its rows have images, video or audio
+    images: bool | None = None  # its rows have images
+    picture_folders: tuple[str, ...] = ()  # where their relative paths start, in the order of the trainer's search
+    vision: Vision = Vision()
+    pictures: RowPictures | None = None  # None where the memory figure is for text
     other_method: str = ""  # the name of a way of tuning that isn't modelled; `method` is judged in its place
     arguments: TrainingArguments = TrainingArguments()
     gaps: tuple[Gap, ...] = ()
@@ -148,4 +152,6 @@ DERIVED_FIELDS = (
     "unmodelled",
     "may_need_more",
     "invocation",
+    "vision",
+    "pictures",
 )

@@ -17,6 +17,7 @@ from preflight.job.record import DERIVED_FIELDS, Job, Origin
 from preflight.job.settings import AUTO
 from preflight.machine.record import Machine
 from preflight.machine.visible import visible_gpus
+from preflight.model.architecture.tower_layout import tower_of
 from preflight.model.record import Model
 from preflight.trainers import PLAIN_TRAINER, trainer_named, training_arguments
 
@@ -64,6 +65,10 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
         invocation=request.invocation,
     )
     job = _completed(job.with_gaps(*request.gaps), machine, model)
+    if model and (tower := tower_of(model.shape)):
+        from preflight.job.images.unseen import with_vision
+
+        job = with_vision(job, machine, model, tower)
     return job.with_gaps(*job.gaps, *unmodelled_parts(job), *trainer.gaps(job, machine, model))
 
 

@@ -26,7 +26,7 @@ from preflight.trainers import PLAIN_TRAINER, trainer_named
 _BY_NAME = {setting.name: setting for setting in SETTINGS}
 _PARALLEL = ("strategy", "device_map")
 _FROM_GAPS = ("unmodelled", "may_need_more")
-_ON_THE_AUTHORS_DISK = ("data",)  # the report's summary stands in for it
+_ON_THE_AUTHORS_DISK = ("data", "picture_folders")  # the report's summary stands in for it
 
 
 class CheckOptions(NamedTuple):

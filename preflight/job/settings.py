@@ -162,7 +162,7 @@ SETTINGS = (
             phrase="fixed length"),
     Setting("unpadded", Switch(), "Every row is full, as with text cut into blocks, so attention needs no mask.",
             phrase="no padding", methods=_TRAINING),
-    Setting("images", Switch(), "The rows have images, video or audio.",
+    Setting("images", Switch(), "The rows have images.",
             phrase="images"),
     Setting("adapter", Path(), "The folder of a saved adapter that the job loads.",
             keys=("adapter_name_or_path",)),

@@ -10,6 +10,7 @@ from preflight.job.settings import DEVICE_MAP
 from preflight.machine.record import Machine
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Advice, Estimate
+from preflight.memory.vision import with_sure_pictures
 from preflight.model.record import Model
 
 Change = Dict[str, Any]  # new values, by the names of the flags
@@ -52,6 +53,7 @@ def smallest_job(job: Job) -> Job:
     # Where code that was not read loads the model, it may quantize it too. Elsewhere, no quantization is the default.
     if job.origins.get("quant", Origin("assumed")).where and job.method != "full":
         cheapest["quant"] = "4bit"
+    job = with_sure_pictures(job)
     evaluation = job.origins.get("eval_batch_size")
     if evaluation and evaluation.kind == "library":  # we only guess that its rows are as long as in training
         job = job._replace(eval_batch_size=None)
@@ -94,7 +96,7 @@ def _changes(job: Job, machine: Machine, model: Model) -> Iterator[Change]:
     if job.quant != "4bit" and not model.quantization:
         yield _four_bit(job)
     length = job.seq_len // 2
-    while length >= _SHORTEST_ADVISED:
+    while length >= max(_SHORTEST_ADVISED, job.pictures.needed_length if job.pictures else 0):
         yield {"seq_len": length}
         length //= 2
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.step import JobFootprint
-from preflight.model.architecture.components import untraced_inputs
+from preflight.model.architecture.tower_layout import tower_of
+from preflight.model.architecture.towers import Tower
 from preflight.model.record import Model
 
 INFERRED_MARGIN = 0.25
@@ -40,7 +41,8 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append(f"{strategy} was never measured on real multi-GPU hardware.")
     if not resolved.family.measured:
         caveats.append(f"The {resolved.shape.family} family was never measured on a GPU.")
-    caveats += [f"Only the text side is traced: {kind} take more." for kind in untraced_inputs(resolved.shape)]
+    if tower := tower_of(resolved.shape):
+        caveats += _of_pictures(resolved, tower)
     if resolved.kernel == "flash":
         caveats.append("flash-attn's kernels were never measured.")
     if resolved.quantization and resolved.quantization.method in _PACKINGS:
@@ -52,3 +54,12 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
             f"Paged optimizer state ({paged / 2**30:.1f} GiB) isn't counted: it moves to host RAM when the GPU is full."
         )
     return tuple(caveats)
+
+
+def _of_pictures(resolved: ResolvedJob, tower: Tower) -> list[str]:
+    pictures = resolved.job.pictures
+    if not pictures:
+        return ["The figure is for rows of text: images take more."]
+    return list(
+        filter(None, (pictures.note, "" if tower.measured else "This vision tower was never measured on a GPU."))
+    )

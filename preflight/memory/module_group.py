@@ -12,9 +12,9 @@ from preflight.model.architecture.layout import (
     input_weights,
     layer_weights,
     output_weights,
-    vision_weights,
 )
 from preflight.model.architecture.shape import Shape
+from preflight.model.architecture.tower_layout import vision_weights
 
 
 class ModuleGroup(NamedTuple):

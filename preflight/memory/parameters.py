@@ -8,6 +8,7 @@ from typing import Iterator, NamedTuple
 from preflight.job.record import ALL_LINEAR
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace.autograd import ITEM_SIZE
+from preflight.memory.vision import feeds_tower
 from preflight.model.architecture.layout import Weight
 from preflight.model.record import Quantization
 
@@ -49,6 +50,8 @@ def parameter_of(weight: Weight, resolved: ResolvedJob) -> Parameter:
     job = resolved.job
     if weight.kind == "head":
         weight = weight._replace(name=resolved.family.head)
+    if weight.unused and feeds_tower(job):
+        weight = weight._replace(unused=False)
     exempt = resolved.family.fp32_down and weight.name == resolved.family.mlp[-1]
     kept_in_fp32 = exempt and (
         job.dtype == "fp16" or (resolved.quantizes_on_load and resolved.behaviour.fp32_modules_when_quantized)
@@ -59,13 +62,14 @@ def parameter_of(weight: Weight, resolved: ResolvedJob) -> Parameter:
     dtype = "bf16" if weight.kind in ("embedding", "head") and _trl_casts_back(resolved) else widest_dtype
     copied = job.method == "lora" and not packing and _is_named(weight, job.modules_to_save)
     adapted = job.method == "lora" and not copied and _is_targeted(weight, resolved)
+    adapted &= weight.part not in job.vision.unadapted
     return Parameter(
         weight=weight,
         loaded_dtype=loaded_dtype,
         widest_dtype=widest_dtype,
         dtype=dtype,
         packing=packing,
-        trainable=copied or (job.method == "full" and not packing),
+        trainable=copied or (job.method == "full" and not packing and weight.part not in job.vision.frozen),
         copied=copied,
         adapter_dtype=_adapter_dtype(dtype, packing, resolved) if adapted else None,
     )
@@ -156,7 +160,7 @@ def _trl_casts_back(resolved: ResolvedJob) -> bool:
 
 def _packing(weight: Weight, resolved: ResolvedJob) -> Quantization | None:
     quantization = resolved.quantization
-    if not quantization:
+    if not quantization or (weight.part != "text" and _keeps_in_16_bits(weight, resolved, quantization)):
         return None
     if quantization.method == "mxfp4":  # has no backward, so training unpacks it on loading
         return quantization if weight.kind == "expert" and not resolved.job.trains else None
@@ -166,6 +170,13 @@ def _packing(weight: Weight, resolved: ResolvedJob) -> Quantization | None:
     if resolved.quantizes_embedding and weight.kind in ("embedding", "head"):
         return quantization
     return quantization if weight.kind in ("linear", "expert") else None
+
+
+def _keeps_in_16_bits(weight: Weight, resolved: ResolvedJob, quantization: Quantization) -> bool:
+    """Whether a weight of the vision tower stays unquantized. Only bitsandbytes' checkpoints usually pack those."""
+    if resolved.quantizes_on_load:
+        return weight.part in resolved.job.vision.unquantized
+    return quantization.method != "bitsandbytes"
 
 
 def _packed_sizes(weight: Weight, packing: Quantization) -> list[int]:

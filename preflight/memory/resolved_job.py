@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from preflight.job.record import Job
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.behaviour import Behaviour, behaviour_of
+from preflight.memory.vision import as_loaded
 from preflight.model.architecture.families import FAMILIES, Family
 from preflight.model.architecture.history import history_of
 from preflight.model.architecture.shape import Shape
@@ -36,11 +37,13 @@ class ResolvedJob(NamedTuple):
 
 
 def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu: Gpu | None) -> ResolvedJob:
+    shape, job = as_loaded(shape, job)
     behaviour, family = _as_installed(machine, shape)
     skips_quantization = behaviour.exempts_last_child and "nested-head" in model.traits
     on_load = not model.quantization and job.quant != "none" and not skips_quantization
     requested = Quantization("bitsandbytes", _BITS.get(job.quant), double_quant=job.double_quant)
     wants_checkpoints = job.gradient_checkpointing or family.always_checkpoints
+    wants_checkpoints &= job.vision.checkpoints_frozen_layers or "text" not in job.vision.frozen
     return ResolvedJob(
         job=job,
         shape=shape,
@@ -60,6 +63,8 @@ def _as_installed(machine: Machine, shape: Shape) -> tuple[Behaviour, Family]:
     behaviour, family, history = behaviour_of(machine), FAMILIES[shape.family], history_of(shape.family)
     installed = behaviour.transformers
     behaviour = behaviour._replace(last_logits_only=history.last_logits_only.holds(installed))
+    if family.always_fuses_experts:
+        behaviour = behaviour._replace(fuses_experts=True)
     if family.custom_code:
         behaviour = behaviour._replace(fuses_experts=False, sdpa_groups_heads=False)
     if history.shifted_loss.holds(installed):

@@ -58,6 +58,16 @@ class Adapter(NamedTuple):
     faults: tuple[Fault, ...] = ()
 
 
+class ImageLimits(NamedTuple):
+    """What its preprocessor config says of pictures. A zero stands for the value that its tower is published with."""
+
+    least_pixels: int = 0
+    most_pixels: int = 0
+    longest_side: int = 0
+    most_tiles: int = 0
+    pans_and_scans: bool = False  # it adds crops of a wide or tall picture
+
+
 class Model(NamedTuple):
     name: str
     found_in: Place | None = None  # None: the hub could not be asked, and `skipped` says why
@@ -83,6 +93,7 @@ class Model(NamedTuple):
     figures_from: FiguresFrom | None = None  # None unless it was found in the catalogue
     copy_of: str | None = None  # the catalogue's model that stands in for it, because their names are alike
     folder: str | None = None  # where its config and tokenizer files are on this machine; never in a report
+    image_limits: ImageLimits | None = None  # None unless it has a tower, and its files were read
 
     @property
     def is_borrowed(self) -> bool:

@@ -10,7 +10,7 @@ from preflight.rules.registry import RULES, Rule, Tag
 # Importing a module registers its rules.
 _MODULES = """
     arguments bitsandbytes contradictions cuda_libraries data data_tokens deepspeed_config disk first_batch gpus
-    host_memory libcudart libraries live lora memory model_files model_helpers model_support placement rehearsal
+    host_memory images libcudart libraries live lora memory model_files model_helpers model_support placement rehearsal
     requirements tokenizer torch_build trainer
 """
 # Findings of one severity are shown in this order. A rule is named by its first id.
@@ -32,7 +32,7 @@ _ORDER = """
     argument-schedule argument-conflict argument-is-text
     deepspeed-mismatch deepspeed-auto-unfilled deepspeed-config-refused deepspeed-offload-optimizer
     data-unreadable data-missing-column data-malformed-rows
-    data-ids-outside-embedding data-labels-masked data-past-positions
+    data-ids-outside-embedding data-labels-masked data-past-positions image-tokens-cut
     dataset-empty no-labels batch-not-padded
     not-quantized nothing-requires-grad half-weights-under-scaler
     load-spills-to-cpu

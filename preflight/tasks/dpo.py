@@ -7,6 +7,7 @@ from preflight.tasks.spec import Task
 SPEC = Task(
     "DPO",
     is_modelled=True,
+    takes_images=True,
     columns=("chosen", "rejected"),
     sequences_per_row=2,
     has_reference=True,

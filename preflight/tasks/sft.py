@@ -7,6 +7,7 @@ from preflight.tasks.spec import Task
 SPEC = Task(
     "supervised fine-tuning",
     is_modelled=True,
+    takes_images=True,
     heads=(
         "CausalLM",
         "LMHeadModel",

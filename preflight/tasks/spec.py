@@ -15,5 +15,6 @@ class Task(NamedTuple):
     sequences_per_row: int = 1
     has_reference: bool = False  # a frozen model scores each batch too; with adapters, the base model does that
     loss: Literal["cross-entropy", "log-probabilities"] = "cross-entropy"  # the latter are of whole answers
+    takes_images: bool = False  # its passes over rows with pictures are modelled
     keeps_dropout: bool = True
     trl_trainer: str = ""  # the class that runs it where transformers' Trainer can't

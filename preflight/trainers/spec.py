@@ -89,6 +89,7 @@ class Trainer(NamedTuple):
     prepares_adapters: bool = False  # it calls peft itself, and casts the adapters as TRL does
 
     # How it treats the tokenizer and the data.
+    vision: str = ""  # the module whose `vision_of(start, tower)` gives its treatment of a vision tower and of pictures
     sets_pad_token: bool = False
     resize_fix: str | None = None  # where it has a key that resizes the embedding
     no_chat_template: NoChatTemplate | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
-from typing import IO, Any, Collection, Iterator
+from typing import IO, Any, Collection, Iterable, Iterator
 
 import pyarrow
 import pyarrow.ipc
@@ -27,10 +27,11 @@ def arrow_columns(path: str) -> list[str] | None:
         return None
 
 
-def arrow_rows(file: IO[bytes], is_parquet: bool, wanted: Collection[str]) -> Rows:
+def arrow_rows(file: IO[bytes], is_parquet: bool, wanted: Collection[str], *, with_media: bool = False) -> Rows:
     """Yield each row with its number.
 
-    Columns that aren't wanted, such as images, are named in each row but never converted.
+    Columns that aren't wanted, such as images, are named in each row but never converted. With `with_media` they
+    are converted a row at a time, since they may be large.
     """
     number = 0
     try:
@@ -38,7 +39,7 @@ def arrow_rows(file: IO[bytes], is_parquet: bool, wanted: Collection[str]) -> Ro
             names = batch.schema.names
             read = ("input_ids", "labels") if "input_ids" in names else wanted
             columns = [
-                column_values(name, column) if name in read or plain_name(name) in read else [None] * len(batch)
+                column_values(name, column) if name in read or plain_name(name) in read else _others(column, with_media)
                 for name, column in zip(names, batch.columns)
             ]
             for values in zip(*columns):
@@ -47,6 +48,13 @@ def arrow_rows(file: IO[bytes], is_parquet: bool, wanted: Collection[str]) -> Ro
     except _FAILURES as error:
         reason = f"it is cut short or damaged, or is not {'Parquet' if is_parquet else 'Arrow'}"
         raise UnreadableError(0, f"{reason} ({type(error).__name__})", "cut-short") from None
+
+
+def _others(column: Any, with_media: bool) -> Iterable[Any]:
+    kind = column.type
+    if with_media and not pyarrow.types.is_primitive(getattr(kind, "value_type", kind)):
+        return (value.as_py() for value in column)
+    return [None] * len(column)
 
 
 def _parquet_batches(file: IO[bytes]) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from typing import IO, Any, Callable, Iterator, Mapping, Sequence, cast
 
 from .json_rows import json_rows
 from .layouts import KNOWN_COLUMNS, layout_of, plain_name
+from .picture_rows import PictureRows
 from .rows import Flaw, RefusedError, Rows, UnreadableError
 from .summary import Summary
 from .text_rows import plain_rows, table_rows
@@ -31,7 +32,9 @@ def scan_files(order: Mapping[str, Any], tokenizer: Any, progress: Callable[[int
     `order` is what preflight.data.scan sends. `progress` is told how many bytes are done.
     """
     paths = _files_in_use(list(order["files"]))
-    summary = Summary(order["embedding_rows"])
+    search = order["pictures"]
+    pictures = search and PictureRows(search["folders"], guesses=search["guesses"], tokenizer=tokenizer)
+    summary = Summary(order["embedding_rows"], pictures)
     caches: dict[str, bool] = {}  # whether each has ids outside the embedding
     done = 0
     for path in paths:
@@ -54,7 +57,7 @@ def _scan_file(
     """Add the file's rows to the summary, and yield now and then so that progress can be shown."""
     name = os.path.basename(file.name)
     unit, suffix = "row" if form in COLUMNAR else "line", f" of {name}" if is_named else ""
-    rows = _ending_in_flaw(_rows(file, form, named), summary, name)
+    rows = _ending_in_flaw(_rows(file, form, named, bool(summary.pictures)), summary, name)
     first = list(islice(rows, _ROWS_FOR_LAYOUT))
     columns = {column: None for _, row in first if isinstance(row, dict) for column in row}
     layout = layout_of(columns, named)
@@ -89,7 +92,7 @@ def _ending_in_flaw(rows: Rows, summary: Summary, name: str) -> Rows:
         raise RefusedError(f"{name}: {error}") from None
 
 
-def _rows(file: io.BufferedReader, form: str, named: Sequence[str]) -> Rows:
+def _rows(file: io.BufferedReader, form: str, named: Sequence[str], with_media: bool) -> Rows:
     head = file.peek(len(_LFS_POINTER))
     if head.startswith(_LFS_POINTER):
         raise UnreadableError(0, "it is a Git LFS pointer, and not the data", "lfs-pointer")
@@ -98,7 +101,7 @@ def _rows(file: io.BufferedReader, form: str, named: Sequence[str]) -> Rows:
     if form in COLUMNAR:
         from .arrow_rows import arrow_rows
 
-        yield from arrow_rows(file, form == "parquet", KNOWN_COLUMNS.union(named))
+        yield from arrow_rows(file, form == "parquet", KNOWN_COLUMNS.union(named), with_media=with_media)
         return
 
     plain = gzip.GzipFile(fileobj=file) if head.startswith(_GZIP) else file

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any, Mapping
 
 from .layouts import PLAIN_TEXT, TOKENIZED, Layout, MalformedError, turns_of
+from .picture_rows import PictureRows
 from .rows import Flaw
 from .sample import Sample
 from .token_ids import span_of
@@ -21,7 +22,8 @@ _COLUMN_NAME = re.compile(r"[A-Za-z_][\w.-]{0,31}", re.ASCII)  # a table with no
 
 
 class Summary:
-    def __init__(self, embedding_rows: int | None) -> None:
+    def __init__(self, embedding_rows: int | None, pictures: PictureRows | None = None) -> None:
+        self.pictures = pictures  # None unless the model takes them
         self.embedding_rows = embedding_rows
         self.rows = 0
         self.is_complete = True
@@ -58,11 +60,15 @@ class Summary:
                 self._add_ids(row, place)
             elif layout:
                 self._add_text(row, layout, place)
+            elif self.pictures:
+                self.pictures.add(row, None, place)
         except MalformedError as error:
             self.note("malformed", place, str(error))
 
     def _add_text(self, row: Mapping[str, Any], layout: Layout, place: str) -> None:
         turns, has_answer = turns_of(row, layout)
+        if self.pictures:
+            self.pictures.add(row, turns, place)
         if not has_answer:
             self.note("empty", place, layout.required[-1])
         text = "\n".join(turns)
@@ -108,6 +114,7 @@ class Summary:
             "columns": [name for name in self.columns if _COLUMN_NAME.fullmatch(name)][:_COLUMNS_NAMED],
             "missing_columns": list(self.missing_columns),
             "faults": self.faults,
+            **(self.pictures.to_json() if self.pictures else {}),
         }
         if self.id_lengths:
             fields.update(lowest_id=self.lowest_id, highest_id=self.highest_id)

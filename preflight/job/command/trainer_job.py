@@ -40,7 +40,7 @@ def read_trainer_job(launch: Launch) -> Request:
 
     environment = {**os.environ, **launch.variables}
     variables = {row.name: environment[row.name] for row in spec.variables if row.name in environment}
-    reading = Reading(variables, Origin("command", "the environment"))
+    reading = Reading(variables, Origin("command", "the environment"), start=launch.folder)
     read_keys(spec.variables, reading)
     request = request.overridden_by(reading.request())
 

@@ -47,6 +47,8 @@ def read_data(reading: Reading, folder: str, datasets: Datasets) -> None:
             found[path] = key
     if found:
         reading.decide("data", tuple(found), next(iter(found.values())))
+        if reading.start and "picture_folders" not in reading.layer:
+            reading.decide("picture_folders", (reading.start,), next(iter(found.values())))
 
 
 def datasets_in_keys(reading: Reading, folder: str) -> Datasets:

@@ -120,6 +120,8 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
         settings.doubt("trust_remote_code")  # the tokenizer's code may run though the model's doesn't
     if isinstance(facts.get("data"), Const):
         settings.read("data", "load_dataset()", facts["data"])
+    elif "processor" in facts and "data" not in facts and isinstance(facts.get("opened_rows"), Const):
+        settings.read("data", "open()", facts["opened_rows"])  # rows with pictures are often built by hand
 
     if ("processor" in facts or tokenizer) and not settings.value("images"):
         settings.put("images", "processor" in facts, "from_pretrained()")

@@ -41,6 +41,8 @@ def activate(context: Context, x: Tensor) -> Tensor:
     name = context.shape.activation
     if name == "relu":
         return ops.squash(x)
+    if name == "quick_gelu":
+        return ops.multiply(x, ops.squash(ops.scale(x)))
     if name in ("gelu_new", "gelu_fast", "gelu_scripted"):
         return _written_out_gelu(x)
     if name == "gelu_bloom":  # a custom function: it saves only its input, and works through temporaries both ways

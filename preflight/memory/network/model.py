@@ -12,7 +12,9 @@ from preflight.memory.network.linear import linear
 from preflight.memory.network.norms import norm
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tape, Tensor, apply, record
+from preflight.memory.vision import batch_pictures
 from preflight.model.architecture.layout import input_weights, output_weights
+from preflight.model.architecture.tower_layout import tower_of
 
 
 class Body(NamedTuple):
@@ -33,6 +35,13 @@ def run_body(context: Context, tape: Tape, modules: ModuleGroup) -> Body:
         context.encoder_output = norm(context, encoded, inputs["norm"])
         del encoded
     embedded = _embed(context, embedding, modules)
+    tower, pictures = tower_of(shape), batch_pictures(shape, context.resolved.job, context.batch)
+    if tower and pictures:
+        from preflight.memory.network.tower import with_image_tokens
+
+        context.has_padding |= tower.is_seen_both_ways and context.resolved.kernel != "flash"
+        if modules.embedding:
+            embedded, _image_features = with_image_tokens(context, embedded, tower, pictures)
     hidden = stack(context, _layer_input(context, embedded), modules.layers)
     if modules.final_norm and "norm" in outputs:
         hidden = norm(context, hidden, outputs["norm"])

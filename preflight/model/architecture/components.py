@@ -1,8 +1,8 @@
-"""The parts that a model may have. The stages ask these specs what a model takes in, and what it weighs."""
+"""The parts that a model may have. The stages ask these specs what a model weighs."""
 
 from __future__ import annotations
 
-from typing import Callable, Iterator, Literal, NamedTuple, Tuple
+from typing import Callable, Iterator, NamedTuple, Tuple
 
 from preflight.model.architecture.layout import (
     LayerKind,
@@ -11,9 +11,9 @@ from preflight.model.architecture.layout import (
     input_weights,
     layer_weights,
     output_weights,
-    vision_weights,
 )
 from preflight.model.architecture.shape import Shape
+from preflight.model.architecture.tower_layout import vision_weights
 
 Counted = Iterator[Tuple[Weight, int]]  # each distinct weight, with how many layers hold one
 
@@ -22,8 +22,6 @@ class Component(NamedTuple):
     title: str
     layers: Callable[[Shape], int]  # 0 where the model has no such part
     weights: Callable[[Shape], Counted]
-    takes: Literal["text", "images"] = "text"
-    is_traced: bool = True  # false where its weights are counted, but no input is followed through it
 
 
 def _vision_tower(shape: Shape) -> Counted:
@@ -44,7 +42,7 @@ def _decoder(shape: Shape) -> Counted:
 
 
 COMPONENTS = (
-    Component("vision tower", lambda shape: shape.vision_layers, _vision_tower, "images", is_traced=False),
+    Component("vision tower", lambda shape: shape.vision_layers, _vision_tower),
     Component("encoder", lambda shape: shape.encoder_layers, _encoder),
     Component("text decoder", lambda shape: shape.layers, _decoder),
 )
@@ -52,11 +50,6 @@ COMPONENTS = (
 
 def components_of(shape: Shape) -> list[Component]:
     return [component for component in COMPONENTS if component.layers(shape)]
-
-
-def untraced_inputs(shape: Shape) -> list[str]:
-    """Return the kinds of input that the model takes, and whose memory isn't predicted."""
-    return [component.takes for component in components_of(shape) if not component.is_traced]
 
 
 def all_weights(shape: Shape) -> Counted:

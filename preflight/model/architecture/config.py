@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable, Dict, Mapping
 
 from preflight.base.errors import InputError
 from preflight.model.architecture.families import FAMILIES
 from preflight.model.architecture.shape import Shape
+from preflight.model.architecture.tower_layout import tower_of
+from preflight.model.architecture.towers import TOWERS
 
 Config = Mapping[str, Any]
 Fields = Dict[str, Any]
@@ -52,6 +55,15 @@ _SWITCHES = {
 }
 _ACTIVATION_KEYS = ("hidden_activation", "hidden_act", "activation_function", "activation")
 _REQUIRED = ("layers", "hidden", "heads", "vocab")
+_TIED = "tie_word_embeddings"
+# A composite model's config leaves out the sizes that are its parts' defaults.
+_LLAMA = {"num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32, "vocab_size": 32000}
+_LEFT_OUT = {
+    "llama": {**_LLAMA, "intermediate_size": 11008},
+    "mistral": {**_LLAMA, "intermediate_size": 14336, "num_key_value_heads": 8},
+}
+_USUAL_TOWER = {"num_hidden_layers": 24, "hidden_size": 1024, "intermediate_size": 4096}
+_CANVASES = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
 _SAME_FAMILY = {
     "qwen3_5_text": "qwen3_5",
     "qwen3_5_moe_text": "qwen3_5_moe",
@@ -62,6 +74,8 @@ _SAME_FAMILY = {
 
 def read_shape(config: Config) -> Shape | None:
     """The model's shape, or None where it isn't modelled or the config lacks a size that has no default."""
+    if str(config.get("model_type")) in _COMPOSITES:
+        return _composite(config)
     name = _family_name(config)
     if name not in FAMILIES:
         return None
@@ -89,8 +103,13 @@ def checked_shape(shape: Shape) -> Shape:
     for field in (*_REQUIRED, "kv_heads", "head_dim", "mlp", *(["active_experts"] if shape.experts else [])):
         if getattr(shape, field) < 1:
             raise InputError(f"the model's config gives it no {field.replace('_', ' ')}")
-    if max(shape.layers, shape.encoder_layers) > MOST_LAYERS:
+    if max(shape.layers, shape.encoder_layers, shape.vision_layers) > MOST_LAYERS:
         raise InputError(f"the model's config has more than the limit of {MOST_LAYERS} layers")
+    tower = tower_of(shape)
+    if shape.vision_layers and not (tower and shape.vision_mlp and shape.vision_hidden >= tower.heads):
+        raise InputError("the model's config gives its vision tower no width, or a kind that preflight doesn't know")
+    if tower and (0 < tower.side < tower.patch * tower.merge or (tower.merger and not shape.vision_merged)):
+        raise InputError("the model's config gives its vision tower less than one token for a picture")
     return shape
 
 
@@ -190,21 +209,42 @@ def _deepseek(config: Config, fields: Fields) -> None:
         )
 
 
-def _vision_layers(config: Config, fields: Fields) -> Config:
-    vision = config.get("vision_config")
-    vision = vision if isinstance(vision, dict) else {}
+def _section(config: Config, key: str) -> Config:
+    section = config.get(key)
+    return section if isinstance(section, dict) else {}
+
+
+def _vision_layers(config: Config, fields: Fields, usual: Config = {}) -> Config:
+    vision = {**usual, **_section(config, "vision_config")}
+    for key in ("patch_size", "image_size"):  # InternVL gives both sides
+        if isinstance(vision.get(key), list):
+            vision[key] = next(iter(vision[key]), None)
     fields.update(
         vision_layers=_count(vision, "num_hidden_layers", "depth"),
         vision_hidden=_count(vision, "hidden_size"),
         vision_mlp=_count(vision, "intermediate_size"),
     )
+    _tower_sizes(
+        fields,
+        heads=_count(vision, "num_attention_heads", "num_heads"),
+        patch=_count(vision, "patch_size"),
+        merge=_count(vision, "spatial_merge_size") or _count(config, "spatial_merge_size"),
+        side=_count(vision, "image_size"),
+    )
     return vision
+
+
+def _tower_sizes(fields: Fields, **sizes: int) -> None:
+    """Sets the sizes that differ from the tower's usual ones."""
+    tower = TOWERS[fields.get("tower") or FAMILIES[fields["family"]].vision]
+    fields.update({f"vision_{name}": size for name, size in sizes.items() if size != getattr(tower, name)})
 
 
 def _gemma3(config: Config, fields: Fields) -> None:
     vision = _vision_layers(config, fields)
     patch = _count(vision, "patch_size") or 16
     positions = (_count(vision, "image_size") // patch) ** 2
+    _tower_sizes(fields, merge=math.isqrt(positions // (_count(config, "mm_tokens_per_image") or 256)))
     # Per channel: the patch embedding and its bias, the position table, two norms and the projection into the text.
     fields["vision_rest"] = fields["vision_hidden"] * (3 * patch**2 + 1 + positions + 3 + fields["hidden"])
 
@@ -229,6 +269,8 @@ def _qwen2_5_vl(config: Config, fields: Fields) -> None:
 
 
 def _qwen3_vl(config: Config, fields: Fields) -> None:
+    if "vision_config" not in config:  # Qwen3.5's text model, saved alone
+        return
     vision = _vision_layers(config, fields)
     # Per channel: the patch embedding and its bias, the position table, and the merger's norm with its bias.
     per_channel = _qwen_patches(vision, fields) + 1 + _count(vision, "num_position_embeddings") + 2
@@ -236,6 +278,37 @@ def _qwen3_vl(config: Config, fields: Fields) -> None:
     tapped = len(taps) if isinstance(taps, list) else 0  # each has a merger, whose norm follows the merging
     fields["vision_mergers"] += tapped
     fields["vision_rest"] = fields["vision_hidden"] * per_channel + 2 * tapped * fields["vision_merged"]
+
+
+def _composite(config: Config) -> Shape | None:
+    """The shape of a model that puts a tower in front of any text model, or None for a tower of another make."""
+    name, usual_text = _COMPOSITES[config["model_type"]]
+    text = {"model_type": usual_text, **_section(config, "text_config")}
+    if str(text["model_type"]) in _COMPOSITES or not _has_usual_tower(config, name):
+        return None
+    left_out = _LEFT_OUT.get(str(text["model_type"]), {})
+    shape = read_shape({**left_out, **text, **({_TIED: True} if config.get(_TIED) else {})})
+    if shape is None:
+        return None
+    fields: Fields = {"tower": name}
+    vision = _vision_layers(config, fields, _USUAL_TOWER)
+    tower, width = TOWERS[name], fields["vision_hidden"]
+    patch, merge = _count(vision, "patch_size") or tower.patch, fields.get("vision_merge") or tower.merge
+    positions = ((_count(vision, "image_size") or tower.side) // patch) ** 2 + 1
+    # Per channel, beside the patch embedding: the class token, the position table, biases and norms.
+    per_channel = {"intern": positions + 2 + 2 * merge**2, "pixtral": 2}.get(name, positions + 5)
+    rest = width * (3 * patch**2 + per_channel) + (shape.hidden if tower.sizing == "canvas" else 0)
+    return checked_shape(shape._replace(**fields, vision_merged=width * merge**2, vision_mergers=1, vision_rest=rest))
+
+
+def _has_usual_tower(config: Config, name: str) -> bool:
+    vision = _section(config, "vision_config")
+    if name == "intern":
+        return not vision.get("use_qk_norm") and config.get("downsample_ratio", 0.5) == 0.5
+    is_clip = vision.get("model_type", "clip_vision_model") == "clip_vision_model"
+    canvases = config.get("image_grid_pinpoints") or _CANVASES
+    has_one_output = not isinstance(config.get("vision_feature_layer"), list)
+    return has_one_output and (name == "pixtral" or (is_clip and canvases == _CANVASES))
 
 
 _FAMILY_READERS: Mapping[str, Callable[[Config, Fields], None]] = {
@@ -255,5 +328,11 @@ _FAMILY_READERS: Mapping[str, Callable[[Config, Fields], None]] = {
     "gemma3": _gemma3,
     "qwen2_vl": _qwen2_vl,
     "qwen2_5_vl": _qwen2_5_vl,
-    "qwen3_vl": _qwen3_vl,
+    **dict.fromkeys(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), _qwen3_vl),
+}
+_COMPOSITES: Mapping[str, tuple[str, str]] = {  # the tower, and the text model where the config names none
+    "llava": ("clip", "llama"),
+    "llava_next": ("clip_canvas", "llama"),
+    "internvl": ("intern", "qwen2"),
+    "mistral3": ("pixtral", "mistral"),
 }

@@ -9,8 +9,6 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any, Literal, Mapping, NamedTuple
 
-from preflight.model.architecture import towers
-
 Norm = Literal["rms", "rms-fp32", "rms-mixed", "layer"]
 
 
@@ -47,7 +45,8 @@ class Family(NamedTuple):
     caches_alibi: bool = False  # out of training it keeps every head's bias, for every pair of positions
     always_checkpoints: bool = False  # its config class wraps the switch in a tuple, which is always true
     saves_tied_head: bool = False  # the checkpoint holds the head too, which is tied only after loading
-    vision: towers.Tower | None = None
+    vision: str = ""  # its tower in towers.py
+    always_fuses_experts: bool = False  # even before transformers 5
 
     # library: transformers' shared loss; shifted: the model's own, on sliced logits in fp32;
     # uncast: that, in the head's dtype; glm: cast there and back
@@ -67,6 +66,7 @@ _GPT_ATTENTION = ("self_attention.query_key_value", "self_attention.dense")
 _QWEN2 = Family(measured=True, defaults={"qkv_bias": True})
 _QWEN3 = Family(qk_norm=True, measured=True, defaults={"head_dim": 128})
 _QWEN3_5 = Family(
+    vision="qwen3_5",
     norm="rms-fp32",
     qk_norm=True,
     gated_attention=True,
@@ -144,11 +144,12 @@ FAMILIES: Mapping[str, Family] = {
     ),
     "qwen2": _QWEN2,
     "qwen2_moe": _QWEN2._replace(shared_expert_gate=True),
-    "qwen2_vl": _QWEN2._replace(vision=towers.QWEN2, measured=False),
-    "qwen2_5_vl": _QWEN2._replace(vision=towers.QWEN2_5, measured=False),
+    "qwen2_vl": _QWEN2._replace(vision="qwen2", measured=False),
+    "qwen2_5_vl": _QWEN2._replace(vision="qwen2_5"),
     "qwen3": _QWEN3,
     "qwen3_moe": _QWEN3._replace(renamed_experts=True, defaults={}),
-    "qwen3_vl": _QWEN3._replace(vision=towers.QWEN3, measured=False),
+    "qwen3_vl": _QWEN3._replace(vision="qwen3"),
+    "qwen3_vl_moe": _QWEN3._replace(vision="qwen3", always_fuses_experts=True, measured=False),
     "qwen3_5": _QWEN3_5,
     "qwen3_5_moe": _QWEN3_5._replace(shared_expert_gate=True, measured=False),
     "gemma": _GEMMA,
@@ -158,7 +159,7 @@ FAMILIES: Mapping[str, Family] = {
         defaults={**_GEMMA.defaults, "window": 4096, "full_every": 2, "capped_scores": True, "capped_logits": True},
     ),
     "gemma3_text": _GEMMA3,
-    "gemma3": _GEMMA3._replace(vision=towers.SIGLIP),
+    "gemma3": _GEMMA3._replace(vision="siglip"),
     "phi": Family(
         attention=("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.dense"),
         mlp=("mlp.fc1", "mlp.fc2"),

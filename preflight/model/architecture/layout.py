@@ -6,6 +6,7 @@ from typing import Dict, Literal, NamedTuple
 
 from preflight.model.architecture.families import FAMILIES
 from preflight.model.architecture.shape import Shape
+from preflight.model.architecture.towers import ModelPart
 
 WeightKind = Literal["linear", "expert", "router", "head", "embedding", "plain"]
 Mixer = Literal["full", "window", "linear"]
@@ -19,6 +20,7 @@ class Weight(NamedTuple):
     bias: bool = False
     copies: int = 1  # one for each expert
     unused: bool = False  # text never passes through it, so it gets no gradient
+    part: ModelPart = "text"
 
     @property
     def numel(self) -> int:
@@ -89,27 +91,6 @@ def layer_weights(shape: Shape, kind: LayerKind) -> Weights:
     norms += ["cross_norm"] if kind.cross_attention else []
     weights.update((role, _norm(shape, shape.hidden)) for role in norms)
     return weights
-
-
-def vision_weights(shape: Shape) -> list[Weight]:
-    """The weights of the whole vision tower. `copies` is its number of layers."""
-    tower = FAMILIES[shape.family].vision
-    if not (tower and shape.vision_layers):
-        return []
-    width, merged = shape.vision_hidden, shape.vision_merged
-    *projections, output = tower.attention
-    *widening, narrowing = tower.mlp
-    sizes = dict.fromkeys(projections, (3 * width // len(projections), width))
-    sizes.update(dict.fromkeys(widening, (shape.vision_mlp, width)))
-    sizes.update({output: (width, width), narrowing: (width, shape.vision_mlp)})
-    mergers = zip(tower.merger, (merged, shape.hidden))
-    weights = [
-        *(Weight(name, "linear", *size, bias=True, copies=shape.vision_layers) for name, size in sizes.items()),
-        *(Weight(name, "linear", rows, merged, bias=True, copies=shape.vision_mergers) for name, rows in mergers),
-        Weight("norm", "plain", width, bias=tower.norm_bias, copies=2 * shape.vision_layers),
-        Weight("vision", "plain", shape.vision_rest),
-    ]
-    return [weight._replace(unused=True) for weight in weights]
 
 
 def _norm(shape: Shape, width: int) -> Weight:

@@ -58,9 +58,15 @@ class Shape(NamedTuple):
     position_buckets: int = 0
 
     # A vision tower that is loaded with the text model
+    tower: str = ""  # its name in towers.py, unless the family has its own
     vision_layers: int = 0
     vision_hidden: int = 0
     vision_mlp: int = 0
     vision_merged: int = 0  # the width of the patches once they are merged
     vision_mergers: int = 0
     vision_rest: int = 0  # its parameters outside the layers and the mergers' linear layers
+    # Only where they differ from the tower's usual sizes.
+    vision_heads: int = 0
+    vision_patch: int = 0
+    vision_merge: int = 0
+    vision_side: int = 0

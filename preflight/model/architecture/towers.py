@@ -1,21 +1,124 @@
-"""The vision towers that are loaded along with a text model."""
+"""The vision towers that are loaded along with a text model, each with its projector and its processor's way.
+
+The source of every row is the tower's modeling file and image processor in transformers.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, Mapping, NamedTuple
+
+# Trainers freeze, adapt and quantize these apart. The taps are Qwen3-VL's projectors of earlier layers.
+ModelPart = Literal["text", "tower", "projector", "taps"]
 
 
 class Tower(NamedTuple):
     attention: tuple[str, ...]  # (q, k, v, out) or (fused qkv, out)
     mlp: tuple[str, ...]  # (gate, up, down) or (up, down)
-    merger: tuple[str, ...] = ()  # the two linear layers that lead merged patches into the text model
-    norm_bias: bool = True
+    merger: tuple[str, ...] = ()  # the projector's linear layers; with none, it is one bare matrix
+    norm: Literal["layer", "rms"] = "layer"
+    activation: str = "gelu"
+    bias: bool = True
+    rotary: Literal["", "fp32", "plain"] = ""
+    class_token: bool = False
+    layer_scale: bool = False
+    pools: bool = False  # it averages neighbouring patches, where others join them
+    window: int = 0  # the patches that attend to each other, in all layers but every eighth
+    # How the patches of a batch attend: a tile at a time, or as one sequence that is split or masked by picture.
+    sequence: Literal["tiles", "split", "masked"] = "tiles"
+    keeps_states: bool = False  # the model asks for every layer's output
+    has_input_embedding: bool = True  # `enable_input_require_grads` finds it, from transformers 5
+    is_seen_both_ways: bool = False  # its tokens attend to later ones too, so the text model always gets a mask
+    is_optional: bool = False  # AutoModelForCausalLM leaves it out
+    measured: bool = False  # predictions for it have been compared with runs on a GPU
+
+    # The usual sizes. A Shape holds those that differ.
+    heads: int = 16
+    patch: int = 14  # a side, in pixels
+    merge: int = 1  # a side of the square of patches that makes one token
+    side: int = 0  # of a tile, or the longest of a picture, in pixels; 0 where the config has no `image_size`
+    frames: int = 1  # the processor repeats a picture so often, since video has the same patches
+
+    # area: within a range of pixels; square: one tile; tiles: the grid nearest in shape, and a thumbnail;
+    # canvas: the grid that keeps most pixels, less its padding, and a thumbnail; edge: within `side`
+    sizing: Literal["area", "square", "tiles", "canvas", "edge"] = "square"
+    pixels: tuple[int, int] = (0, 0)  # that range, in the preprocessor configs that its models are published with
+    markers: int = 2  # the tokens around a picture's own
+    has_system_prompt: bool = False  # its usual chat templates add one to a row that has none
 
 
-_QWEN_ATTENTION = ("attn.qkv", "attn.proj")
-_QWEN_MERGER = ("merger.mlp.0", "merger.mlp.2")
+_PROJECTIONS = tuple(f"self_attn.{name}_proj" for name in ("q", "k", "v", "out"))
+_MLP = ("mlp.fc1", "mlp.fc2")
+_PROJECTOR = ("multi_modal_projector.linear_1", "multi_modal_projector.linear_2")
 
-SIGLIP = Tower(tuple(f"self_attn.{name}_proj" for name in ("q", "k", "v", "out")), ("mlp.fc1", "mlp.fc2"))
-QWEN2 = Tower(_QWEN_ATTENTION, ("mlp.fc1", "mlp.fc2"), _QWEN_MERGER)
-QWEN2_5 = Tower(_QWEN_ATTENTION, ("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"), _QWEN_MERGER, norm_bias=False)
-QWEN3 = Tower(_QWEN_ATTENTION, ("mlp.linear_fc1", "mlp.linear_fc2"), ("merger.linear_fc1", "merger.linear_fc2"))
+_CLIP = Tower(
+    _PROJECTIONS,
+    _MLP,
+    _PROJECTOR,
+    activation="quick_gelu",
+    class_token=True,
+    keeps_states=True,
+    side=336,
+    markers=0,
+    has_system_prompt=True,
+)
+_QWEN2 = Tower(
+    ("attn.qkv", "attn.proj"),
+    _MLP,
+    ("merger.mlp.0", "merger.mlp.2"),
+    activation="quick_gelu",
+    rotary="fp32",
+    sequence="split",
+    merge=2,
+    frames=2,
+    sizing="area",
+    pixels=(4 * 28**2, 16384 * 28**2),
+    has_system_prompt=True,
+)
+_QWEN3 = _QWEN2._replace(
+    mlp=("mlp.linear_fc1", "mlp.linear_fc2"),
+    merger=("merger.linear_fc1", "merger.linear_fc2"),
+    activation="gelu",
+    has_input_embedding=False,
+    patch=16,
+    pixels=(64 * 32**2, 16384 * 32**2),
+    has_system_prompt=False,
+)
+
+TOWERS: Mapping[str, Tower] = {
+    "siglip": Tower(_PROJECTIONS, _MLP, pools=True, is_seen_both_ways=True, merge=4, side=896, markers=4),
+    "clip": _CLIP,
+    "clip_canvas": _CLIP._replace(sizing="canvas"),
+    "intern": Tower(
+        tuple(f"attention.{name}" for name in ("q_proj", "k_proj", "v_proj", "projection_layer")),
+        _MLP,
+        _PROJECTOR,
+        class_token=True,
+        layer_scale=True,
+        merge=2,
+        side=448,
+        sizing="tiles",
+        has_system_prompt=True,
+    ),
+    "pixtral": Tower(
+        tuple(f"attention.{name}_proj" for name in "qkvo"),
+        tuple(f"feed_forward.{name}_proj" for name in ("gate", "up", "down")),
+        ("patch_merger.merging_layer", *_PROJECTOR),
+        norm="rms",
+        activation="silu",
+        bias=False,
+        rotary="plain",
+        sequence="masked",
+        keeps_states=True,
+        merge=2,
+        side=1540,
+        sizing="edge",
+        markers=0,
+        has_system_prompt=True,
+    ),
+    "qwen2": _QWEN2,
+    "qwen2_5": _QWEN2._replace(
+        mlp=("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"), norm="rms", activation="silu", window=64, measured=True
+    ),
+    "qwen3": _QWEN3._replace(measured=True),
+    "qwen3_5": _QWEN3._replace(is_optional=True),
+}

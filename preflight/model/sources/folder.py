@@ -61,6 +61,10 @@ def read_model(name: str, place: Place, config_path: str, file_names: Collection
         shape = infer_shape(config, folder, file_names)
         model = model._replace(shape=shape, shape_is_inferred=shape is not None)
     model = _with_catalogue_entry(model, config)
+    if model.shape and model.shape.vision_layers:
+        from preflight.model.files.preprocessor import read_image_limits
+
+        model = model._replace(image_limits=read_image_limits(folder))
     settings_path = _path_of("tokenizer_config.json", folder, file_names)
     settings = read_json_object(settings_path) if settings_path else {}
     if any(file_name.endswith(".py") for file_name in file_names):

@@ -29,9 +29,8 @@ def download(repository: str, folder: str, size_limit: int) -> dict[str, Any]:
 def _needed(file_names: list[str]) -> list[str]:
     code = [name for name in file_names if name.startswith(("model", "tokeniz")) and name.endswith(".py")]
     code = [name for name in code if name[: -len(".py")].isidentifier()]
-    if "tokenizer_config.json" in file_names:
-        return ["config.json", "tokenizer_config.json", *code]
-    return ["config.json", *code]
+    settings = [f"{name}_config.json" for name in ("tokenizer", "preprocessor", "processor")]
+    return ["config.json", *(name for name in settings if name in file_names), *code]
 
 
 def describe_failure(error: BaseException) -> dict[str, Any]:

@@ -45,6 +45,7 @@ SPEC = Trainer(
     loads_straight_to_gpu=True,
     sets_pad_token=True,
     no_chat_template=NoChatTemplate("error", "axolotl would stop", "Name one, as in chat_template: chatml."),
+    vision="preflight.trainers.axolotl.vision",
     cuts_rows=True,
     saves_at_the_end=True,
     is_modelled=False,

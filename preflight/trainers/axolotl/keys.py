@@ -216,7 +216,8 @@ KEYS = (
     *SPLIT_KEYS,
     *saves_memory("activation offloading", "activation_offloading"),
     *saves_memory("layer offloading", "layer_offloading", saves_from="loading"),
-    *saves_memory("the frozen parameters", "unfrozen_parameters", "freeze_mm_modules"),
+    *saves_memory("the frozen parameters", "unfrozen_parameters"),
+    *read_elsewhere("freeze_mm_modules image_size processor_kwargs"),
     *saves_memory("the limit to some layers", "peft_layers_to_transform"),
     *saves_memory("LISA", "lisa_n_layers"),
     *saves_memory("the tiled MLP", "tiled_mlp"),
@@ -263,7 +264,7 @@ KEYS = (
     *harmless("""
         bench_dataset bench_split center_rewards_coefficient chunked_cross_entropy_num_chunks cpo_alpha eaft_* ebft
         eval_causal_lm_metrics fp8_enable_fsdp_float8_all_gather generation_* heads_k_stride image_resize_algorithm
-        image_size kto_* lisa_* num_generation_samples num_labels orpo_alpha peft_layers_pattern processor_kwargs
+        kto_* lisa_* num_generation_samples num_labels orpo_alpha peft_layers_pattern
         quantization ray_* ring_attn_func role_boundaries simpo_gamma tiled_mlp_* trl vllm
     """),
     *harmless("""

@@ -62,6 +62,7 @@ SPEC = Trainer(
     no_chat_template=NoChatTemplate(
         "warning", "LLaMA-Factory would join the turns with no markers", "Name one, as in template: default."
     ),
+    vision="preflight.trainers.llamafactory.vision",
     cuts_rows=True,
     saves_at_the_end=True,
     is_modelled=False,

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 from preflight.base.errors import InputError
 from preflight.base.files import parse_json_object, read_small_file
 from preflight.base.findings import Skip
 from preflight.job.formats.datasets import Datasets, find_named, names_in
 from preflight.job.formats.reading import Reading, plain_word
+from preflight.job.gaps import OTHER_MEDIA
 from preflight.job.invocation import Refusal
 from preflight.trainers.llamafactory import v1
 
 INDEX = "dataset_info.json"
 _USUAL_FOLDER = "data"
-_MEDIA_COLUMNS = {"images", "videos", "audios"}
 _REMOTE_KEYS = ("hf_hub_url", "ms_hub_url", "om_hub_url", "script_url", "cloud_file_name")
 
 
@@ -39,7 +39,7 @@ def dataset_files(reading: Reading, folder: str) -> Datasets:
         return
     entries = [index.get(name) for _, name in named]
     if all(isinstance(entry, dict) for entry in entries):
-        reading.decide("images", any(map(_has_media, entries)), named[0][0])
+        _read_media(reading, named[0][0], entries, os.path.dirname(index_path))
 
     from preflight.trainers.llamafactory.entries import entry_refusals, undefined
 
@@ -83,5 +83,11 @@ def _read_index(reading: Reading, path: str) -> Mapping[str, Any] | None:
     return index
 
 
-def _has_media(entry: Any) -> bool:
-    return isinstance(entry.get("columns"), dict) and not _MEDIA_COLUMNS.isdisjoint(entry["columns"])
+def _read_media(reading: Reading, key: str, entries: Sequence[Any], home: str) -> None:
+    columns = {name for entry in entries if isinstance(entry.get("columns"), dict) for name in entry["columns"]}
+    reading.decide("images", not columns.isdisjoint(("images", "videos", "audios")), key)
+    if not columns.isdisjoint(("videos", "audios")):
+        reading.leave_out(key, OTHER_MEDIA, saves_from="training")
+    if "images" in columns:  # a path that is not in media_dir is taken as it is
+        folder = os.path.join(reading.start, str(reading.get("media_dir"))) if reading.get("media_dir") else home
+        reading.decide("picture_folders", (folder, reading.start), key)

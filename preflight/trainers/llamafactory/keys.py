@@ -235,12 +235,12 @@ KEYS = (
         dpo_beta dpo_ftx dpo_loss image_dir image_resolution new_special_tokens orpo_beta placement_strategy
         reserved_label_len resources_per_worker split video_resolution visual_inputs
     """),
-    # What these change is a gap already, once the data has images, video or audio.
-    *harmless("""
-        audio_sampling_rate crop_to_patches freeze_multi_modal_projector freeze_vision_tower image_do_pan_and_scan
-        image_max_pixels image_min_pixels media_dir use_audio_in_video video_fps video_max_pixels video_maxlen
-        video_min_pixels
+    *read_elsewhere("""
+        crop_to_patches freeze_language_model freeze_multi_modal_projector freeze_vision_tower image_do_pan_and_scan
+        image_max_pixels image_min_pixels media_dir
     """),
+    # What these change is a gap already, once the data has video or audio.
+    *harmless("audio_sampling_rate use_audio_in_video video_fps video_max_pixels video_maxlen video_min_pixels"),
     *harmless("""
         adapter_folder buffer_size compute_accuracy create_new_adapter data_shared_file_system default_system
         disable_shuffling do_sample dpo_label_smoothing early_stopping_steps enable_thinking enable_torch_profiler

@@ -25,7 +25,7 @@ _TEXT_MODELS = """
     gemma gemma2 gemma3_text glm4 gpt2 llama mistral mixtral phi3 qwen2 qwen2_moe qwen3 qwen3_moe
 """
 # These ask for the model's processor at every row, in each release that has them.
-_MEDIA_TEMPLATES = """
+MEDIA_TEMPLATES = """
     dots_ocr ernie_vl gemma3 gemma3n gemma4 gemma4n glm4_5v glm4v glm_ocr granite3_vision intern_s1 intern_vl keye_vl
     kimi_vl lfm2_vl llama4 llava llava_next llava_next_llama3 llava_next_mistral llava_next_qwen llava_next_video
     llava_next_video_mistral llava_next_video_yi llava_next_yi mimo_vl minicpm_o minicpm_v minicpm_v_4_6 ministral3
@@ -89,7 +89,7 @@ def _template_suits_model(start: Start) -> Iterator[Refusal]:
     if not (model and model.model_type in _TEXT_MODELS.split() and start.at_least("llamafactory", 0, 9, 2)):
         return
     if (
-        start.word("template") in _MEDIA_TEMPLATES.split()
+        start.word("template") in MEDIA_TEMPLATES.split()
         and start.word("stage") != "pt"
         and not start.is_on("export_dir")
     ):

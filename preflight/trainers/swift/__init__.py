@@ -69,6 +69,7 @@ SPEC = Trainer(
     loads_straight_to_gpu=True,
     asks_to_trust_code=False,
     sets_pad_token=True,
+    vision="preflight.trainers.swift.vision",
     cuts_rows=True,
     judges_columns=True,
     saves_at_the_end=True,

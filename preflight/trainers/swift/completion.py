@@ -133,13 +133,6 @@ def _loss(start: Start) -> Job:
     return _decided(job, "use_liger_kernel", loss="full") if job.loss == "liger" and job.objective != "sft" else job
 
 
-def _vision_tower(start: Start) -> Job:
-    shape = start.model and start.model.shape
-    if start.job.method == "full" and shape and shape.vision_layers and start.is_on("freeze_vit", default=True):
-        return _leaving_out(start.job, "the frozen vision tower", only_saves=True, saves_from="training")
-    return start.job
-
-
 def _old_presets(start: Start) -> Job:
     job = start.job
     if since(start, 3, 2, 2) or start.word("deepspeed") not in DEEPSPEED_PRESETS or not job.deepspeed:
@@ -178,6 +171,6 @@ def _default_arguments(start: Start) -> Job:
 
 
 _STEPS = (
-    *(_foreign_keys, _precision, _accumulation, _cards, _length, _evaluation, _loss, _vision_tower, _old_presets),
+    *(_foreign_keys, _precision, _accumulation, _cards, _length, _evaluation, _loss, _old_presets),
     *(_own_arguments, _default_arguments),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Mapping
 
 from preflight.job.formats.datasets import find_named, is_local
@@ -44,13 +45,20 @@ _GROUPS_OF_MODULES = {"all-embedding": ("embed_tokens",), "all-norm": ("norm",),
 _QUANT_BY_BITS = {"4": "4bit", "8": "8bit"}
 _BITS_BY_QUANT = {"4bit": 4, "8bit": 8}
 
+
+def _read_picture_folder(reading: Reading, key: str) -> None:
+    if reading.is_set(key):
+        reading.decide("picture_folders", (reading.start, os.path.join(reading.start, reading.get(key))), key)
+
+
 VARIABLES = (
     *read_elsewhere("NNODES NPROC_PER_NODE SWIFT_SINGLE_DEVICE_MODE"),
-    # What these change is a gap already, once the data has images or video.
+    *read_elsewhere("IMAGE_MAX_TOKEN_NUM IMAGE_MIN_TOKEN_NUM MAX_PIXELS MIN_PIXELS"),
+    Key("ROOT_IMAGE_DIR", read=_read_picture_folder),
+    # These are for video, or for models that aren't modelled.
     *harmless("""
-        FPS FPS_MAX_FRAMES FPS_MIN_FRAMES IMAGE_MAX_TOKEN_NUM IMAGE_MIN_TOKEN_NUM INPUT_SIZE MAX_NUM MAX_PIXELS
-        MAX_SLICE_NUMS MIN_PIXELS VIDEO_MAX_PIXELS VIDEO_MAX_TOKEN_NUM VIDEO_MIN_PIXELS VIDEO_MIN_TOKEN_NUM
-        VIDEO_SEGMENTS VIDEO_TOTAL_PIXELS
+        FPS FPS_MAX_FRAMES FPS_MIN_FRAMES INPUT_SIZE MAX_NUM MAX_SLICE_NUMS VIDEO_MAX_PIXELS VIDEO_MAX_TOKEN_NUM
+        VIDEO_MIN_PIXELS VIDEO_MIN_TOKEN_NUM VIDEO_SEGMENTS VIDEO_TOTAL_PIXELS
     """),
 )
 
@@ -272,7 +280,6 @@ TRANSFORMERS_KEYS = (
     *saves_memory("LISA", "lisa_activated_layers"),
     *saves_memory("rows without padding", "padding_free"),
     *saves_memory("keeping only the answers' logits", "use_logits_to_keep"),
-    *saves_memory("the frozen language model", "freeze_llm"),
     *saves_memory("the frozen parameters", "freeze_parameters", "freeze_parameters_ratio", "freeze_parameters_regex"),
     *adds_memory("the reference model's adapter", "ref_adapters"),
     *adds_memory("adapters on those parameters", "target_parameters"),
@@ -332,10 +339,8 @@ TRANSFORMERS_KEYS = (
         vllm_server_timeout vllm_speculative_config vllm_tensor_parallel_size vllm_use_async_engine
         wandb_log_unique_prompts whiten_rewards
     """),
-    # What these change is a gap already, once the data has images, video or audio. `model_kwargs` sets VARIABLES.
-    *harmless(
-        "aligner_lr freeze_aligner freeze_vit max_pixels model_kwargs norm_bbox vit_gradient_checkpointing vit_lr"
-    ),
+    *read_elsewhere("freeze_aligner freeze_llm freeze_vit max_pixels model_kwargs vit_gradient_checkpointing"),
+    *harmless("aligner_lr norm_bbox vit_lr"),
     *harmless("""
         acc_steps acc_strategy add_non_thinking_prefix add_version agent_template beta bnb_4bit_quant_storage
         bnb_4bit_quant_type channels check_model create_checkpoint_symlink dataset_num_proc dataset_shuffle

@@ -187,6 +187,7 @@ SPEC = Trainer(
     sets_pad_token=True,
     no_chat_template=NoChatTemplate("warning", "TRL needs one for conversations"),
     needs_known_layout=True,
+    vision="preflight.trainers.trl.vision",
     cuts_rows=True,
     saves_at_the_end=True,
     stand_in_class="SFTTrainer",

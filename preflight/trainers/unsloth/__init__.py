@@ -26,6 +26,7 @@ SPEC = Trainer(
     asks_to_trust_code=False,
     does_without_flash_attn=True,
     sets_pad_token=True,
+    vision="preflight.trainers.unsloth.vision",
     cuts_rows=True,
     takes_liger=False,
     gaps=gaps_in,

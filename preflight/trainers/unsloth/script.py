@@ -9,7 +9,7 @@ from preflight.job.script.libraries import new_model
 from preflight.job.script.state import State
 from preflight.job.script.values import Call, Const, Instance, Items, Ref, Symbol, Value, truth
 from preflight.trainers.unsloth.facts import PACKAGE
-from preflight.trainers.unsloth.settings import ADAPTED_BY, EMBEDDING_CLASS, LANGUAGE_CLASS, read_calls
+from preflight.trainers.unsloth.settings import ADAPTED_BY, COLLATOR, EMBEDDING_CLASS, LANGUAGE_CLASS, read_calls
 
 __all__ = ["DEFAULTS", "FUNCTIONS", "read_calls"]
 
@@ -62,7 +62,9 @@ def _get_chat_template(state: State, call: Call) -> Value:
 
 
 def _vision_collator(state: State, call: Call) -> Value:
-    state.note(processor=_YES)
+    keywords = _by_keyword(call, ("model", "processor", "max_seq_length", "formatting_func", "resize"))
+    collator = state.new(Instance("object", keywords, call.is_open))
+    state.note(processor=_YES, **{COLLATOR: collator})
     return None
 
 

@@ -33,6 +33,7 @@ from preflight.trainers.unsloth.keys import ADAPTER_KEYS, DEFAULT_LENGTH, LOADIN
 LANGUAGE_CLASS, EMBEDDING_CLASS = "FastLanguageModel", "FastSentenceTransformer"
 # Among the invocation's keys: the classes whose from_pretrained and get_peft_model are called.
 LOADED_BY, ADAPTED_BY = "from_pretrained()", "get_peft_model()"
+COLLATOR = "UnslothVisionDataCollator()"
 FINETUNE_SWITCHES = tuple(
     f"finetune_{part}" for part in ("vision_layers", "language_layers", "attention_modules", "mlp_modules")
 )
@@ -131,7 +132,7 @@ def _adapter(settings: Settings, calls: Calls) -> None:
     targets = field(adapter, "target_modules")
     if is_none(targets) and adapted_by != LANGUAGE_CLASS:
         _by_default(settings, "lora_targets", (ALL_LINEAR,), "target_modules")
-    if any(truth(adapter.fields.get(switch)) is False for switch in FINETUNE_SWITCHES[1:]):
+    if any(truth(adapter.fields.get(switch)) is False for switch in FINETUNE_SWITCHES[2:]):
         feature = "the limit to some modules"
         settings.gaps.append(not_modelled(feature, settings.script_name, only_saves=True, saves_from="training"))
     whole = ("embed_tokens", "lm_head") if does(calls.machine, "saves-targeted-head") else ("embed_tokens",)
@@ -163,6 +164,9 @@ def _length(settings: Settings, calls: Calls, is_patched: bool) -> None:
         ("max_seq_length", field(calls.model, "max_seq_length")),
         *_trainers_lengths(settings, calls, is_patched),
     ]
+    collator = settings.state.thing(_facts(settings).get(COLLATOR))
+    if collator and not is_none(field(collator, "max_seq_length")):  # it cuts the rows itself
+        lengths = [("max_seq_length", field(collator, "max_seq_length"))]
     given = [(key, value) for key, value in lengths if not is_none(value)]
     numbers = [(value.value, key, value) for key, value in given if isinstance(value, Const) and _is_count(value.value)]
     has_default = is_none(lengths[0][1]) and does(calls.machine, "default-length")
@@ -249,7 +253,9 @@ def _invocation(settings: Settings, calls: Calls, is_patched: bool) -> Invocatio
     facts, adapter = _facts(settings), settings.adapter_config
     given: dict[str, Value] = {LOADED_BY: Const(Symbol(calls.model.base).name)}
     given.update({key: facts[key] for key in (ADAPTED_BY, "chat_template") if key in facts})
+    given.update({COLLATOR: Const(True)} if COLLATOR in facts else {})
     for holder, keys in (
+        (settings.state.thing(facts.get(COLLATOR)), ("resize", "resize_dimension")),
         (calls.arguments, _OF_ARGUMENTS),
         (adapter if ADAPTED_BY in facts else None, (*_OF_ADAPTER, *FINETUNE_SWITCHES)),
         (calls.model, (*_OF_LOADING, *(row.name for row in LOADING_KEYS))),

@@ -1,0 +1,1 @@
+"""How a job treats a vision tower, and the pictures that its rows feed to it."""

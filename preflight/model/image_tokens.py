@@ -1,0 +1,100 @@
+"""What a model's processor makes of a picture of a given size: its patches, and its tokens."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, Tuple
+
+from preflight.model.architecture.towers import Tower
+from preflight.model.record import ImageLimits
+
+Size = Tuple[int, int]  # width and height, in pixels
+
+_MOST_TILES = 12
+_CANVASES = ((2, 1), (1, 2), (2, 2), (1, 3), (3, 1))  # in tiles, across and down
+
+
+class Picture(NamedTuple):
+    """One picture as the model gets it."""
+
+    tiles: int
+    patches: int  # of each tile
+    tokens: int  # in the row, without the markers around them
+
+
+def picture_of(size: Size, tower: Tower, limits: ImageLimits) -> Picture:
+    cell = tower.patch * tower.merge  # the side of one token
+    if tower.sizing == "area":
+        width, height = within_pixels(size, cell, *pixel_range(tower, limits))
+        return Picture(1, width * height // tower.patch**2, width * height // cell**2)
+    if tower.sizing == "edge":
+        ratio = max(1, max(size) / (limits.longest_side or tower.side))
+        across, down = (max(1, math.ceil(math.floor(side / ratio) / cell)) for side in size)
+        return Picture(1, across * down * tower.merge**2, (across + 1) * down)  # a token ends each line
+    patches, per_tile = (tower.side // tower.patch) ** 2, (tower.side // cell) ** 2
+    if tower.sizing == "canvas":
+        across, down = _best_canvas(size, tower.side)
+        return Picture(across * down + 1, patches, per_tile + _unpadded(size, across, down, tower.side // cell))
+    tiles = _tile_count(size, tower.side, limits.most_tiles or _MOST_TILES) if tower.sizing == "tiles" else 1
+    tiles += tiles > 1  # the thumbnail
+    return Picture(tiles, patches, tiles * per_tile)
+
+
+def largest_picture(tower: Tower, limits: ImageLimits, most_pixels: int | None) -> Picture:
+    """The most that the processor makes of any picture, which may first have been scaled down to `most_pixels`."""
+    if tower.sizing == "tiles":
+        return picture_of((tower.side * (limits.most_tiles or _MOST_TILES), tower.side), tower, limits)
+    if tower.sizing != "area":
+        side = math.isqrt(most_pixels) if most_pixels and tower.sizing == "edge" else 4 * tower.side
+        return picture_of((side, side), tower, limits)
+    cell, (least, most) = tower.patch * tower.merge, pixel_range(tower, limits)
+    if most_pixels:
+        rounded_up = math.isqrt(most_pixels) + cell // 2 if most_pixels < most else math.isqrt(most) + 1
+        most = min(most, max(least, rounded_up**2))
+    tokens = max(1, most // cell**2)
+    return Picture(1, tokens * tower.merge**2, tokens)
+
+
+def pixel_range(tower: Tower, limits: ImageLimits) -> tuple[int, int]:
+    return limits.least_pixels or tower.pixels[0], limits.most_pixels or tower.pixels[1]
+
+
+def within_pixels(size: Size, step: int, least: int, most: int) -> Size:
+    """The size after Qwen's `smart_resize`: sides that are multiples of `step`, and an area in the range."""
+    width, height = (round(side / step) * step for side in size)
+    if width * height > most:
+        ratio = math.sqrt(size[0] * size[1] / most)
+        width, height = (math.floor(side / ratio / step) * step for side in size)
+    elif width * height < least:
+        ratio = math.sqrt(least / (size[0] * size[1]))
+        width, height = (math.ceil(side * ratio / step) * step for side in size)
+    return max(step, width), max(step, height)
+
+
+def _tile_count(size: Size, side: int, most: int) -> int:
+    """The tiles of the grid nearest in shape. A tie goes to a larger grid, if the picture fills half of it."""
+    grids = [(across, down) for across in range(1, most + 1) for down in range(1, most // across + 1)]
+    nearest, count = math.inf, 1
+    for across, down in sorted(grids, key=math.prod):
+        distance = abs(size[0] / size[1] - across / down)
+        if distance < nearest or (distance == nearest and 2 * size[0] * size[1] > side**2 * across * down):
+            nearest, count = distance, across * down
+    return count
+
+
+def _best_canvas(size: Size, side: int) -> Size:
+    def merit(canvas: Size) -> tuple[int, int]:
+        scale = min(tiles * side / pixels for tiles, pixels in zip(canvas, size))
+        return min(int(size[0] * scale) * int(size[1] * scale), size[0] * size[1]), -canvas[0] * canvas[1]
+
+    return max(_CANVASES, key=merit)
+
+
+def _unpadded(size: Size, across: int, down: int, per_side: int) -> int:
+    """The tokens of a canvas once the padding on both sides is cut off, with one that ends each line."""
+    (width, height), columns, lines = size, across * per_side, down * per_side
+    if width / height > columns / lines:
+        lines -= (lines - int(round(height * columns / width, 7))) // 2 * 2
+    else:
+        columns -= (columns - int(round(width * lines / height, 7))) // 2 * 2
+    return (columns + 1) * lines
