@@ -14,11 +14,12 @@ from preflight.job.formats import accelerate, adapter
 from preflight.job.formats.datasets import find_named, read_data
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.keys import Key, read_keys, unknown_keys
-from preflight.job.formats.reading import Reading, plain_word
+from preflight.job.formats.reading import Reading, plain_key
 from preflight.job.invocation import Invocation
 from preflight.job.layer import ABSENT_DEEPSPEED, Decision, Request
 from preflight.job.record import Origin
 from preflight.job.settings import LORA_SETTINGS
+from preflight.job.values import BareExponent
 from preflight.trainers import PLAIN_TRAINER, all_trainers, trainer_named
 
 Config = Mapping[str, Any]
@@ -48,25 +49,38 @@ def read_configs(paths: Iterable[str]) -> Request:
 
 
 def read_config(
-    path: str, trainer: str | None = None, overrides: Config = _NONE, *, taken: Iterable[str] = (), start: str = ""
+    path: str,
+    trainer: str | None = None,
+    overrides: Config = _NONE,
+    *,
+    taken: Iterable[str] = (),
+    start: str = "",
+    is_parsed: bool = False,
 ) -> Request:
     """Return what one file says, with the DeepSpeed config that it names.
 
     `trainer` is the program that will read it, if known, and `overrides` are the keys that its command replaces.
     `taken` are the keys that a script is seen to take for itself. `start` is the folder that the job starts in.
+    `is_parsed` is as in `Reading`.
     """
-    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken, start)
+    own, its_deepspeed = _read(_read_settings(path), path, trainer, overrides, taken, start, is_parsed)
     return its_deepspeed.overridden_by(own)
 
 
 def read_arguments(
-    arguments: Config, source: Origin, trainer: str | None = None, *, taken: Iterable[str] = (), start: str = ""
+    arguments: Config,
+    source: Origin,
+    trainer: str | None = None,
+    *,
+    taken: Iterable[str] = (),
+    start: str = "",
+    is_parsed: bool = False,
 ) -> Request:
     """Return what a command's or a script's arguments say, by the keys that a config would give them.
 
     Each origin is `source` with the key appended to its own, so `FROM_COMMAND` gives `--lora_r`.
     """
-    reading = Reading(arguments, source, start=start)
+    reading = Reading(arguments, source, start=start, is_parsed=is_parsed)
     return _named_deepspeed(reading, "deepspeed", "", trainer).overridden_by(_read_job(reading, "", trainer, taken))
 
 
@@ -103,10 +117,11 @@ def _read(
     overrides: Config = _NONE,
     taken: Iterable[str] = (),
     start: str = "",
+    is_parsed: bool = False,
 ) -> tuple[Request, Request]:
     """Return what the file says, and what the DeepSpeed config that it names says."""
     file_name, folder = os.path.basename(path), os.path.dirname(path) or os.curdir
-    reading = Reading(config, Origin("file", file_name), overrides, start=start)
+    reading = Reading(config, Origin("file", file_name), overrides, start=start, is_parsed=is_parsed)
     if accelerate.is_accelerate(config):
         return read_launcher_config(reading, folder)
     if adapter.is_adapter(config):
@@ -148,14 +163,16 @@ def _read_job(reading: Reading, folder: str, trainer: str | None, taken: Iterabl
 
 def _invocation(reading: Reading, table: Sequence[Key]) -> Invocation:
     hidden = {*unknown_keys(table, reading.config), *filter(is_secret_name, reading.keys)}
+    values = {key: value for key, value in reading.config.items() if key not in hidden}
     return Invocation(
         file=reading.source.where if reading.source.kind == "file" else "",
-        values={key: value for key, value in reading.config.items() if key not in hidden},
-        typed=tuple(plain_word(key) for key in reading.config if reading.origin(key).kind == "command"),
-        unread=tuple(plain_word(key) for key in reading.config if key in hidden),
+        values=values,
+        typed=tuple(plain_key(key) for key in reading.config if reading.origin(key).kind == "command"),
+        unread=tuple(plain_key(key) for key in reading.config if key in hidden),
         refusals=tuple(reading.refusals),
         samples=tuple(reading.samples),
         replaced=tuple(key for key in reading.replaced if key not in hidden),
+        bare_exponents=tuple(key for key, value in values.items() if isinstance(value, BareExponent)),
     )
 
 

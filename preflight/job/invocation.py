@@ -28,6 +28,22 @@ class Refusal(NamedTuple):
     wants: tuple[str, ...] = ()  # requirements that would fix it
     fails_if: str = ""  # the guess that it rests on, which makes it a warning
     since: Release = ()  # the trainer's first release that refuses it, where it is found while reading
+    key: str = ""  # the one key that it is about, so that nothing else reports that key too
+    meant: str = ""  # the right key for that one, which is then not reported as missing
+
+
+CONFIG_WORD, STRAY_WORD = "CONFIG", "WORD"  # the spellings of a command's words that belong to no key
+
+
+class Option(NamedTuple):
+    """How a command writes one key."""
+
+    spelling: str  # such as `--lora-rank`, or `lora_rank=`
+    value_count: int = 0
+
+    @property
+    def key(self) -> str:
+        return "" if self.spelling in (CONFIG_WORD, STRAY_WORD) else self.spelling.strip("-=").replace("-", "_")
 
 
 class NamedFile(NamedTuple):
@@ -47,11 +63,42 @@ class Sample(NamedTuple):
     figures: Mapping[str, int]  # what the trainer's spec has counted, for its own rules
 
 
+class Passed(NamedTuple):
+    """Something that a script passes to its trainer's class."""
+
+    kind: str = ""  # none, constant, list, function, or the script reader's kind of object; empty where unknown
+    class_name: str = ""
+    details: Mapping[str, Any] = MappingProxyType({})  # the few of its constants that rules look at
+
+
+class TrainerCall(NamedTuple):
+    """How a script makes its trainer."""
+
+    keywords: Mapping[str, Passed] = MappingProxyType({})
+    is_open: bool = False  # it passes more, by position or from a dict
+    is_subclass: bool = False  # of the script's own, which may change anything that the class does
+    is_rewritten: bool = False  # another package has replaced the class and its config
+    imports: tuple[str, ...] = ()  # the names that the script certainly imports from the trainer's package
+
+
+class Split(NamedTuple):
+    """Rows that reach the trainer as they were loaded. It holds none of their text."""
+
+    name: str  # in words
+    is_for_training: bool = True
+    streams: bool = False
+    columns: Mapping[str, str] = MappingProxyType({})  # each with the kind of its values; empty where unknown
+    rows: int | None = None
+
+
 class Invocation(NamedTuple):
     """A trainer's keys as its parser gets them: the config's, with the command's over them."""
 
     program: str = ""  # its command or its class; empty where only a config was given
     file: str = ""  # the config's name, or the script's
+    call: TrainerCall | None = None  # where the program is a class
+    splits: tuple[Split, ...] = ()
+    has_known_ranks: bool = True  # false where only the shell or a scheduler knows how many processes start
     # Only of keys in the trainer's table, since any other may hold a secret.
     values: Mapping[str, Any] = MappingProxyType({})
     typed: tuple[str, ...] = ()  # the keys that the command gives
@@ -63,6 +110,14 @@ class Invocation(NamedTuple):
     samples: tuple[Sample, ...] = ()
     replaced: tuple[str, ...] = ()  # the keys that the config and the command give different values
     cells: Mapping[str, int] = MappingProxyType({})  # of a notebook's keys
+    optional: tuple[str, ...] = ()  # keys that only some branches of a shell script give; they are not among `keys`
+    options: tuple[Option, ...] = ()  # the command's, in order
+    bare_exponents: tuple[str, ...] = ()  # the config's keys with a number such as `1e-4`, which PyYAML takes for text
+
+    @property
+    def is_module(self) -> bool:
+        """Return whether Python or a launcher runs the trainer's module, in place of its own program."""
+        return self.launcher not in ("", "srun")
 
     @property
     def keys(self) -> tuple[str, ...]:

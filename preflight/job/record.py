@@ -118,6 +118,7 @@ class Job(NamedTuple):
     gaps: tuple[Gap, ...] = ()
     invocation: Invocation = Invocation()
     script_traits: tuple[ScriptTrait, ...] = ()
+    has_full_rows: bool = False  # the data was measured, and a row is as long as seq_len
 
     @property
     def trainer_spec(self) -> Trainer:
@@ -154,4 +155,5 @@ DERIVED_FIELDS = (
     "invocation",
     "vision",
     "pictures",
+    "has_full_rows",
 )

@@ -54,6 +54,8 @@ def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
 
 
 def _devices(cards: Sequence[Gpu | None], machine: Machine, model: Model, job: Job) -> list[Device] | Skip:
+    if not job.trainer_spec.has_memory_figure:
+        return Skip("memory", f"preflight doesn't model the memory of {job.trainer_spec.title}")
     if not model.shape:
         return Skip("memory", f"the {model.model_type or 'unknown'} architecture isn't modelled")
     if job.device_map and job.strategy:
@@ -124,7 +126,7 @@ def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate
         peak_allocated_mib=round(peak.size / MIB),
         required_mib=round((fragmented + context) / MIB),
         available_mib=device.card.free_mib if device.card else None,
-        fit=_fit(peak.size - uncertainty, fragmented, device.free),
+        fit=fit_of(peak.size - uncertainty, fragmented, device.free),
     )
     return Estimate(
         params=0,
@@ -141,7 +143,7 @@ def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate
         required_mib=need.required_mib,
         available_mib=need.available_mib,
         fit=need.fit,
-        load_fit=_fit(footprint.load_peak.size, footprint.load_peak.size, device.free),
+        load_fit=fit_of(footprint.load_peak.size, footprint.load_peak.size, device.free),
         per_gpu=(need,),
     )
 
@@ -154,7 +156,7 @@ def _breakdown(parts: Mapping[Part, int], total_mib: int) -> dict[str, int]:
     return {part: mib for part, mib in rounded.items() if mib}
 
 
-def _fit(least: int, fragmented: int, free: int | None) -> Fit:
+def fit_of(least: int, fragmented: int, free: int | None) -> Fit:
     if free is None:
         return "unknown"
     return "no" if least > free else "fits" if fragmented <= free else "tight"

@@ -50,19 +50,22 @@ class Trainer(NamedTuple):
     other_spellings: Mapping[str, str] = MappingProxyType({})  # of its program, or of a whole command
     entry_script: EntryScript | None = None
     stand_ins: Mapping[str, str] = MappingProxyType({})  # commands that are judged as training, each with that gap
+    # The command that a program of another name stands for, told by its arguments.
+    command_by_arguments: Callable[[Sequence[str]], str | None] = lambda words: None
     classes: Mapping[str, str] = MappingProxyType({})  # its trainer classes, each with its task
     script_helpers: str = ""  # the module with the DEFAULTS of its dataclasses, and the FUNCTIONS that scripts call
     patches_trainers: bool = False  # scripts load the model with it; its `script_helpers` then has `read_calls`
 
     # How it is started.
-    launcher: Literal["accelerate", "torchrun"] = "accelerate"  # that its command starts by itself
+    launcher: Literal["accelerate", "torchrun", "none"] = "accelerate"  # that its command starts by itself
     launcher_presets: Mapping[str, Mapping[str, str]] = MappingProxyType({})  # each as `accelerate launch` flags
     variables: Sequence[Key] = ()  # the environment variables that change its job
     # From the variables and the number of cards; None where its command starts no torchrun.
     torchrun_options: Callable[[Mapping[str, str], int], Mapping[str, str] | None] = lambda variables, cards: None
     spreads_one_process: bool = False  # without a launcher it loads the model with a device map
-    override_form: Literal["--some_key value", "--some-key value", "some_key=value"] = "--some_key value"
+    override_form: Literal["--some_key value", "--some-key value", "some_key=value", "hydra"] = "--some_key value"
     needs: tuple[str, ...] = ()  # libraries, besides torch, transformers and those that the job's settings need
+    start_up: str = ""  # the module whose `started` and `completed` add what its program does before it trains
     skips_version_checks: str = ""  # the variable with which it starts on any versions
 
     # How it takes its arguments.
@@ -85,6 +88,7 @@ class Trainer(NamedTuple):
     copy_to_load: Callable[[str, Request, Machine], str | None] = lambda name, request, machine: None
     loads_straight_to_gpu: bool = False
     asks_to_trust_code: bool = True  # transformers asks at the terminal only where trust_remote_code is left out
+    own_model_types: tuple[str, ...] = ()  # that it loads even where transformers lacks them
     does_without_flash_attn: bool = False
     prepares_adapters: bool = False  # it calls peft itself, and casts the adapters as TRL does
 
@@ -104,3 +108,8 @@ class Trainer(NamedTuple):
     takes_liger: bool = True
     gaps: Callable[[Job, Machine, Model | None], Iterable[Gap]] = lambda job, machine, model: ()  # in any job of its
     is_modelled: bool = True  # false where the plain Trainer stands in for it, in memory and in a rehearsal
+    has_memory_figure: bool = True  # false where it trains too differently for that, so that its jobs are never go
+
+    @property
+    def flag_start(self) -> str:
+        return "" if self.override_form == "hydra" else "--"

@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import os
 from functools import partial
-from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Mapping, NamedTuple
 
 from preflight.base.findings import Skip
-from preflight.base.gaps import Gap, unread
 from preflight.base.privacy.variables import RECORDED_VARIABLES, recorded_variables
+from preflight.job.command.earlier_files import with_written_files
 from preflight.job.command.entry_script import as_trainer_command
-from preflight.job.command.launch import Launch
 from preflight.job.command.named_files import with_missing_files
+from preflight.job.command.names import argument_in, names_config
 from preflight.job.command.options import read_arguments
-from preflight.job.command.processes import COUNT_OPTIONS, read_launcher
+from preflight.job.command.prefixes import RAY_JOB
+from preflight.job.command.processes import UNKNOWN_SIZE, read_launcher
+from preflight.job.command.record import Launch
+from preflight.job.command.script_invocation import with_script_invocation
 from preflight.job.command.script_job import read_script_job
 from preflight.job.command.shell import UNKNOWN as UNKNOWN_TEXT
+from preflight.job.command.start_up import as_completed, as_started, variables_of_config
 from preflight.job.command.train_args import without_secrets
-from preflight.job.command.trainer_job import is_open, read_trainer_job
+from preflight.job.command.trainer_job import UNKNOWN_FOLDER, read_trainer_job
+from preflight.job.command.unknown_words import unknown_count, unknown_word_gaps
 from preflight.job.configs import under_launcher
 from preflight.job.formats.keys import unknown_keys
 from preflight.job.layer import Decision, Request
 from preflight.job.record import COMMAND, Origin
-from preflight.job.script.parsers import UNKNOWN
-from preflight.machine.record import Machine
+from preflight.machine.record import GPU_COUNT_UNKNOWN, Machine
 from preflight.machine.visible import VARIABLE, visible_gpus
 from preflight.model.sources import catalogue
 from preflight.model.sources.names import is_hub_id
-from preflight.trainers import trainer_named
+from preflight.trainers import PLAIN_TRAINER, trainer_named
 
 if TYPE_CHECKING:
     from preflight.machine.installs import Install
@@ -41,19 +45,45 @@ class CommandJob(NamedTuple):
     variables: Mapping[str, str]  # the whole environment that it starts in
     own_quantization: int | None = None  # the bits to which the model's own code packs it
     installs: tuple[Install, ...] = ()  # what its notebook does to the packages first
+    may_lack_model: bool = False  # its folder is on another machine, or an earlier command may create it
+    own_arguments: tuple[str, ...] = ()  # a script's options that hold text and that no library or rule knows
 
 
-def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool) -> CommandJob:
+def read_command(
+    launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool, is_described: bool = False
+) -> CommandJob:
     """Return the job that a command would start, and the machine as that job would see it.
 
     `configs` are those given to preflight itself, which the command overrides.
 
-    A job that `is_elsewhere` may name folders that aren't on this machine.
+    A job that `is_elsewhere` may name folders that aren't on this machine. A machine that `is_described` in a
+    file may be the node of a batch job.
     """
     launch = as_trainer_command(launch, is_elsewhere=is_elsewhere)
+    if launch.allocation:
+        from preflight.job.command.node import on_its_node
+
+        machine, gaps = on_its_node(machine, launch.allocation, is_described=is_described)
+        configs = configs.with_notes(*gaps)
+    if RAY_JOB in launch.prefixes:
+        machine = machine._replace(skipped=(*machine.skipped, Skip(GPU_COUNT_UNKNOWN, "Ray may have other nodes")))
+    with with_written_files(launch) as ready:
+        found = _read(as_started(ready, machine), configs, machine, is_elsewhere=is_elsewhere)
+    request = _without_absent_data(found.request).with_notes(*launch.gaps)
+    model = request.layer["model"].value if "model" in request.layer else ""
+    is_out_of_sight = is_elsewhere or model.startswith(UNKNOWN_FOLDER)
+    is_to_come = launch.earlier.names(launch.path(model)) or (not is_hub_id(model) and launch.may_get(model))
+    may_lack_model = is_to_come or (is_out_of_sight and not is_hub_id(model))
+    request = _with_published_model(request) if is_out_of_sight else request
+    return found._replace(request=request, may_lack_model=may_lack_model, own_arguments=_own_arguments(launch, request))
+
+
+def _read(launch: Launch, configs: Request, machine: Machine, *, is_elsewhere: bool) -> CommandJob:
     variables = {name: value for name, value in launch.variables.items() if UNKNOWN_TEXT not in value}
     machine = _with_variables(machine, {**dict.fromkeys(launch.unset), **launch.variables})
     launcher, its_variables = read_launcher(launch, len(visible_gpus(machine) or ()))
+    if unknown_count(launch, launcher):
+        its_variables = {**its_variables, "WORLD_SIZE": UNKNOWN_SIZE}
     machine = _with_variables(machine, {**_set_by_accelerate(launch, launcher, machine), **its_variables})
 
     own_quantization = None
@@ -63,6 +93,7 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
     else:
         environment = {**variables, **_ranks(launch, launcher, machine)}
         request, script = read_script_job(launch, configs, environment, machine)
+        request = with_script_invocation(request, script, launch)
         installs = script.installs
         if script.session and script.session.has_magics and not script.trains:
             from preflight.job.notebook.training import read_training_line, unread_training
@@ -72,19 +103,30 @@ def read_command(launch: Launch, configs: Request, machine: Machine, *, is_elsew
                 return job
             request = request.with_notes(*unread_training(launch, script.session))
         changed = {name: value for name, value in script.variables.items() if environment.get(name) != value}
+        changed.update(variables_of_config(request, launch, machine))
         machine, own_quantization = _with_variables(machine, changed), script.own_quantization
+    request = as_completed(request, launch, machine)
 
     request = _with_processes(under_launcher(request, launcher), launcher, launch, configs)
     for name in ("model", "data", "output_dir"):
         if name in request.layer and launch.folder:
             request.layer[name] = _in_its_folder(name, request.layer[name], launch)
-    request = _without_absent_data(with_missing_files(request, launch, is_elsewhere=is_elsewhere))
-    if "srun" in launch.prefixes:
+    request = with_missing_files(request, launch, is_elsewhere=is_elsewhere)
+    if "srun" in launch.prefixes and not launch.allocation:
         request = request.with_notes(Skip("command", "srun may start the job on other machines than the one judged"))
-    request = request.with_notes(*_unknown_words(launch)).with_deepspeed_from(configs)
-    request = _with_published_model(request) if is_elsewhere else request
+    request = request.with_notes(*unknown_word_gaps(launch, request, launcher)).with_deepspeed_from(configs)
     request = request._replace(train_args=without_secrets(request.train_args))
-    return CommandJob(request, machine, {**os.environ, **variables}, own_quantization, installs)
+    environment_at_start = {name: value for name, value in launch.environment.items() if UNKNOWN_TEXT not in value}
+    return CommandJob(request, machine, environment_at_start, own_quantization, installs)
+
+
+def _own_arguments(launch: Launch, request: Request) -> tuple[str, ...]:
+    if launch.trainer:
+        return ()
+    values = read_arguments(launch.words).values
+    known = {*request.train_args, *(argument_in(said.origin) for said in request.layer.values())}
+    texts = [name for name, value in values.items() if isinstance(value, (str, list)) and not names_config(name, value)]
+    return tuple(name for name in unknown_keys(trainer_named(PLAIN_TRAINER).keys, texts) if name not in known)
 
 
 def _with_variables(machine: Machine, changes: Mapping[str, str | None]) -> Machine:
@@ -118,22 +160,8 @@ def _ranks(launch: Launch, launcher: Request, machine: Machine) -> dict[str, str
         return {} if "srun" in launch.prefixes else {name: machine.env.get(name) for name in _RANK_VARIABLES}
     count = launcher.layer["gpus"].value if "gpus" in launcher.layer else len(visible_gpus(machine) or ())
     size = {"WORLD_SIZE": machine.env.get("WORLD_SIZE", str(count))} if count else {}
+    size = {} if UNKNOWN_SIZE in size.values() else size
     return {"RANK": "0", "LOCAL_RANK": "0", **size}
-
-
-def _unknown_words(launch: Launch) -> Iterator[Gap]:
-    """Yield a gap where the shell works out a word that may change the job. A script's reader follows its own."""
-    arguments = read_arguments(launch.words)
-    table = trainer_named(launch.trainer).keys if launch.trainer else ()
-    decisive = {row.name for row in table if row.read and row.setting not in ("output_dir", "model")}
-    names = [name for name, value in arguments.values.items() if value is UNKNOWN and table]
-    unknown = [f"--{name}" for name in names if name in decisive or unknown_keys(table, [name])]
-    unknown += [
-        f"--{name}" for name, value in launch.options.items() if name in COUNT_OPTIONS and UNKNOWN_TEXT in value
-    ]
-    if unknown or is_open(arguments):
-        reason = f"only the shell knows {', '.join(unknown[:4]) if unknown else 'some of the arguments'} in the command"
-        yield unread("command", reason, "Export its variables first, or write their values in the command.")
 
 
 def _with_processes(request: Request, launcher: Request, launch: Launch, configs: Request) -> Request:
