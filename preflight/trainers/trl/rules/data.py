@@ -6,7 +6,7 @@ from typing import Iterator, Mapping
 
 from preflight.job.formats.splits import CHAT, OBJECT, OTHER, SHAREGPT, TEXT
 from preflight.job.invocation import Refusal, Split
-from preflight.model.architecture.components import untraced_inputs
+from preflight.model.architecture.tower_layout import tower_of
 from preflight.trainers.start import Start, TrainerRule
 from preflight.trainers.trl.rules.scope import by, class_at, is_command, is_within, listed, passed
 
@@ -111,7 +111,7 @@ def _can_be_joined(*others: str) -> TrainerRule:
 
 def model_takes_images(start: Start) -> Iterator[Refusal]:
     shape = start.model and not start.model.shape_is_inferred and start.model.shape
-    for split in _splits(start) if shape and not untraced_inputs(shape) else ():
+    for split in _splits(start) if shape and not tower_of(shape) else ():
         if column := next((name for name in ("image", "images") if name in split.columns), None):
             message = f"{split.name} has the column {column}, and the model takes only text."
             yield Refusal("dataset", message, "Delete that column, or train a vision-language model.")
