@@ -143,7 +143,7 @@ def _closed_by_rehearsal(facts: Facts) -> set[str]:
     rehearsal, job, gpus = facts.rehearsal, facts.job, facts.setup.gpus
     if not (rehearsal and rehearsal.memory and gpus and gpus[0].free_mib is not None):
         return set()
-    if not job.trainer_spec.is_modelled or job.may_need_more:
+    if not job.trainer_spec.is_rehearsed or job.may_need_more:
         return {_LIBRARIES}
     is_rough = facts.model is not None and facts.model.shape_is_inferred
     return {_LIBRARIES, "memory", *(MEMORY_IDS if is_rough else ())}

@@ -22,15 +22,15 @@ def liger_works(machine: Machine, model: Model) -> bool:
 
     Its kernels need Triton, which has wheels for Linux alone.
     """
-    return machine.os in (None, "linux") and _liger_patches(model)
+    return machine.os in (None, "linux") and liger_patches(model)
 
 
 def loss_in_effect(values: Mapping[str, Any], model: Model | None) -> Layer:
     """Return the plain loss where Liger has no patch for the model, and otherwise an empty layer."""
-    if values.get("loss") == "liger" and model and model.model_type and not _liger_patches(model):
+    if values.get("loss") == "liger" and model and model.model_type and not liger_patches(model):
         return {"loss": Decision("full", Origin("library", "liger-kernel", "model_type"))}
     return {}
 
 
-def _liger_patches(model: Model) -> bool:
+def liger_patches(model: Model) -> bool:
     return model.model_type in _LIGER_MODEL_TYPES.split() and not model.custom_code

@@ -114,6 +114,7 @@ class Job(NamedTuple):
     gaps: tuple[Gap, ...] = ()
     invocation: Invocation = Invocation()
     script_traits: tuple[ScriptTrait, ...] = ()
+    prompt_tokens: tuple[int, int | None] = (0, None)  # the fewest and the most in a row, as far as the data shows
 
     @property
     def trainer_spec(self) -> Trainer:
@@ -148,4 +149,5 @@ DERIVED_FIELDS = (
     "unmodelled",
     "may_need_more",
     "invocation",
+    "prompt_tokens",
 )

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Callable, Mapping
 
 from preflight.base.versions import Release
+from preflight.job.techniques import is_dequantized
 from preflight.machine.packages import DEPENDENCIES, presence
 from preflight.matrix.derived import config_text, deepspeed_op, learned_positions, toolkit_state
 from preflight.matrix.ranges import in_range, within
@@ -232,6 +233,7 @@ CONDITIONS: Mapping[str, Callable[[Setup, Any], Truth]] = {
     "head_dim": _head_dim,
     "past_positions": _past_positions,
     "trains": _trains,
+    "dequantized": lambda setup, wanted: _yes_or_no(is_dequantized(setup.job, setup.machine, setup.model) == wanted),
     "given": lambda setup, setting: _yes_or_no(_is_given(setup, setting)),
     "dtype_given": lambda setup, wanted: _yes_or_no(_is_given(setup, "dtype") == wanted),
     "deepspeed_op": lambda setup, wanted: _among(deepspeed_op(setup), wanted),

@@ -27,7 +27,7 @@ RANGE_CONDITIONS = (
     *conditions.JOB_COUNTS,
     *("cuda", "capability", "head_dim", "gpus", "cards", "shm_mib"),
 )
-FLAG_CONDITIONS = (*conditions.JOB_FLAGS, "trains", "dtype_given", "custom_code", "past_positions")
+FLAG_CONDITIONS = (*conditions.JOB_FLAGS, "trains", "dequantized", "dtype_given", "custom_code", "past_positions")
 ALLOWED_WORDS: Mapping[str, Collection[str]] = {
     "method": get_args(job.Method),
     "quant": get_args(job.Quant),

@@ -55,6 +55,8 @@ def smallest_job(job: Job) -> Job:
     evaluation = job.origins.get("eval_batch_size")
     if evaluation and evaluation.kind == "library":  # we only guess that its rows are as long as in training
         job = job._replace(eval_batch_size=None)
+    longest_prompt = job.prompt_tokens[1]
+    job = job._replace(prompt_tokens=(job.seq_len if longest_prompt is None else longest_prompt, longest_prompt))
     return job._replace(**{name: value for name, value in cheapest.items() if job.is_assumed(name)})
 
 

@@ -52,9 +52,8 @@ def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | No
     load_peak, ledger.peak = ledger.peak, Peak(0, {}, "")
     _cast_to_fp32(ledger, parameters, resolved)
     ledger.moment = "adding the adapters"
-    ledger.change(
-        "weights", sum(layers * _growth(each, each.widest_dtype, each.dtype, resolved) for each, layers in parameters)
-    )
+    shrinking = (layers * _growth(each, each.widest_dtype, each.kept_dtype, resolved) for each, layers in parameters)
+    ledger.change("weights", sum(shrinking))
     ledger.change("adapters", adapters)
     return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable)
 

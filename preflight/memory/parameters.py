@@ -38,7 +38,8 @@ class Parameter(NamedTuple):
     weight: Weight
     loaded_dtype: str
     widest_dtype: str  # during the k-bit cast
-    dtype: str  # in training
+    kept_dtype: str  # after it
+    dtype: str  # in training, where a copy may stand in its place
     packing: Quantization | None
     trainable: bool
     copied: bool  # `modules_to_save` trains a copy, and keeps the original
@@ -55,15 +56,18 @@ def parameter_of(weight: Weight, resolved: ResolvedJob) -> Parameter:
     )
     packing = None if exempt else _packing(weight, resolved)
     loaded_dtype = "fp32" if kept_in_fp32 else job.dtype
-    widest_dtype = "fp32" if _upcasts(resolved) else loaded_dtype
+    widest_dtype = "fp32" if _upcasts(resolved) or weight.kind in resolved.techniques.widened else loaded_dtype
     dtype = "bf16" if weight.kind in ("embedding", "head") and _trl_casts_back(resolved) else widest_dtype
+    if weight.kind in resolved.techniques.restored and not _upcasts(resolved):
+        dtype = loaded_dtype
     copied = job.method == "lora" and not packing and _is_named(weight, job.modules_to_save)
     adapted = job.method == "lora" and not copied and _is_targeted(weight, resolved)
     return Parameter(
         weight=weight,
         loaded_dtype=loaded_dtype,
         widest_dtype=widest_dtype,
-        dtype=dtype,
+        kept_dtype=dtype,
+        dtype="fp32" if copied and resolved.techniques.fp32_copies else dtype,
         packing=packing,
         trainable=copied or (job.method == "full" and not packing),
         copied=copied,
@@ -134,6 +138,8 @@ def _is_named(weight: Weight, names: tuple[str, ...]) -> bool:
 
 def _adapter_dtype(base_dtype: str, packing: Quantization | None, resolved: ResolvedJob) -> str:
     job = resolved.job
+    if resolved.techniques.half_adapters:
+        return job.dtype
     if (
         packing
         and job.trainer_spec.prepares_adapters

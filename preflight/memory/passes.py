@@ -94,6 +94,8 @@ def _model_call(context: Context, tape: Tape, modules: ModuleGroup) -> tuple[Ten
     hidden, head = run_body(context, tape, modules)
     if not context.resolved.checkpointing:  # else each checkpoint keeps them among its arguments
         context.masks.clear()
+    if head and context.resolved.techniques.drops_prompt_logits:
+        hidden = _answers_of(context, hidden)
     logits, scores_answers = None, job.task.loss == "log-probabilities"
     if not head:
         loss = hidden
@@ -113,6 +115,12 @@ def _model_call(context: Context, tape: Tape, modules: ModuleGroup) -> tuple[Ten
     if logits and scores_answers:
         loss = _sequence_log_probabilities(context, logits)
     return loss, logits
+
+
+def _answers_of(context: Context, hidden: Tensor) -> Tensor:
+    """The hidden states that `logits_to_keep` hands to the head: all but those of the shortest prompt."""
+    prompt = min(context.resolved.job.prompt_tokens[0], context.length - 1)
+    return ops.resize(hidden, hidden.numel // context.length * (context.length - prompt))
 
 
 def _sequence_log_probabilities(context: Context, logits: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from preflight.job.record import Job
+from preflight.job.techniques import Techniques, is_dequantized, techniques_of
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.behaviour import Behaviour, behaviour_of
 from preflight.model.architecture.families import FAMILIES, Family
@@ -29,6 +30,7 @@ class ResolvedJob(NamedTuple):
     quantizes_embedding: bool
     kernel: Kernel
     checkpointing: bool
+    techniques: Techniques
 
     @property
     def autocast(self) -> str | None:
@@ -41,17 +43,19 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
     on_load = not model.quantization and job.quant != "none" and not skips_quantization
     requested = Quantization("bitsandbytes", _BITS.get(job.quant), double_quant=job.double_quant)
     wants_checkpoints = job.gradient_checkpointing or family.always_checkpoints
+    stored = None if is_dequantized(job, machine, model) else model.quantization
     return ResolvedJob(
         job=job,
         shape=shape,
         family=family,
         behaviour=behaviour,
         capability=(gpu and gpu.compute_capability) or AMPERE,
-        quantization=requested if on_load else model.quantization,
+        quantization=requested if on_load else stored,
         quantizes_on_load=on_load,
         quantizes_embedding="quantized-embedding" in model.traits,
         kernel=_attention_kernel(machine, shape, family, job, behaviour),
         checkpointing=job.trains and wants_checkpoints and "checkpointing-stub" not in model.traits,
+        techniques=techniques_of(job, machine, model),
     )
 
 

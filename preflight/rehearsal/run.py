@@ -40,7 +40,7 @@ def rehearse(setup: Setup, python: str, seconds: float, progress: Progress, env:
     unproved = [*left_unproved(setup), *rehearsal.unproved]
     if rehearsal.device == "cpu":
         unproved.insert(0, "anything on a GPU: its kernels and its memory")
-    if not setup.job.trainer_spec.is_modelled:
+    if not setup.job.trainer_spec.is_rehearsed:
         unproved.append(f"{setup.job.trainer}'s own code: the libraries under it ran")
     if plan.described_params and rehearsal.passed("build"):
         unproved.append("the model's own config: one made from the catalogue's figures stood in")

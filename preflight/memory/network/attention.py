@@ -5,6 +5,7 @@ from __future__ import annotations
 from preflight.memory.network.context import Context, Module
 from preflight.memory.network.kernels import AttentionOutput, attend, attend_across
 from preflight.memory.network.linear import linear
+from preflight.memory.network.lora_kernels import is_fused, projections
 from preflight.memory.network.norms import norm
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import ITEM_SIZE, Tape, Tensor, apply
@@ -25,7 +26,7 @@ def attention(context: Context, x: Tensor, module: Module, mixer: Mixer) -> Atte
     output, probabilities = attend(context, q, k, v, context.masks[mixer])
     if gate:
         output = ops.multiply(output, ops.squash(gate[0]))
-    return AttentionOutput(linear(context, output, module["o"]), probabilities)
+    return AttentionOutput(projections(context, output, "lora-o", [module["o"]])[0], probabilities)
 
 
 def cross_attention(context: Context, x: Tensor, encoded: Tensor, module: Module) -> AttentionOutput:
@@ -77,16 +78,22 @@ def _projections(context: Context, x: Tensor, module: Module) -> list[Tensor]:
     queries, keys = (context.tokens * heads * shape.head_dim for heads in (shape.heads, shape.kv_heads))
     if "qkv" in module:
         return ops.split(linear(context, x, module["qkv"]), [queries, keys, keys])
-    q, gate = linear(context, x, module["q"]), []
+    trio = [module[role] for role in "qkv"]
+    made = projections(context, x, "lora-qkv", trio) if is_fused(context, "lora-qkv", trio) else []
+
+    def project(role: str) -> Tensor:
+        return made.pop(0) if made else linear(context, x, module[role])
+
+    q, gate = project("q"), []
     if context.family.gated_attention:
         q, *gate = ops.split(q, [queries, queries])
         gate = [ops.copy(gate[0])]
     if "q_norm" in module:
         q = norm(context, q, module["q_norm"])
-    k = linear(context, x, module["k"])
+    k = project("k")
     if "k_norm" in module:
         k = norm(context, k, module["k_norm"])
-    return [q, k, linear(context, x, module["v"]), *gate]
+    return [q, k, project("v"), *gate]
 
 
 def _latent_projections(context: Context, x: Tensor, module: Module) -> list[Tensor]:
@@ -105,7 +112,7 @@ def _rotated(context: Context, x: Tensor) -> Tensor:
 
     The tables are in the hidden states' dtype, so they can widen a 16-bit input.
     """
-    if context.liger:  # in place
+    if "rope" in context.fusions:  # in place
         return x
     table = Tensor(x.tape, context.length * context.shape.head_dim, context.stream_dtype, None)
     return ops.add(ops.multiply(x, table), ops.multiply(ops.scale(x), table))

@@ -22,9 +22,7 @@ class Context:
         task = resolved.job.task
         self.has_padding = batch > 1 and not (resolved.job.unpadded and training and task.sequences_per_row == 1)
         self.stores_gradients = stores_gradients  # False where they already exist, and new ones are added in place
-        self.liger = (
-            resolved.job.loss == "liger"
-        )  # it replaces the norms, the gate and the rotation along with the loss
+        self.fusions = resolved.techniques.fusions
         self.drops = training and task.keeps_dropout
         self.stream_dtype: str = resolved.job.dtype  # of the embedding's output; masks and rotary tables follow it
         self.masks: dict[str, Tensor | None] = {}

@@ -18,8 +18,9 @@ def liger_loss(context: Context, x: Tensor, head: Head) -> Tensor:
     `LigerFusedLinearCrossEntropyFunction` computes both gradients in the forward pass, a few rows at a time.
     """
     tape, shape = x.tape, context.shape
-    rows = -(-context.tokens // -(-shape.vocab // shape.hidden))
-    rows = min(context.tokens, 1 << (rows - 1).bit_length())
+    tokens = x.numel // head.parameter.weight.cols
+    rows = -(-tokens // -(-shape.vocab // shape.hidden))
+    rows = min(tokens, 1 << (rows - 1).bit_length())
     gradients = [tape.block(x.size, "activations")]
     if head.weight.node:
         gradients.append(tape.block(head.weight.size, "gradients"))

@@ -42,11 +42,13 @@ def _layer_call(context: Context, kind: LayerKind) -> Callable[[Tensor], Tensor]
     call = partial(_layer, context, kind, context.module(layer_weights(context.shape, kind)))
     if not (resolved.checkpointing and context.training):
         return call
-    return partial(checkpoint, call, reentrant=_is_reentrant(context))
+    return partial(checkpoint, call, reentrant=_is_reentrant(context), offloads=resolved.techniques.offloads_inputs)
 
 
 def _is_reentrant(context: Context) -> bool:
-    return context.resolved.behaviour.reentrant_checkpoints or context.family.own_attention is not None
+    asked = context.resolved.techniques.reentrant
+    by_library = context.resolved.behaviour.reentrant_checkpoints if asked is None else asked
+    return by_library or context.family.own_attention is not None
 
 
 def _layer(context: Context, kind: LayerKind, module: Module, x: Tensor) -> Tensor:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from preflight.memory.network.context import Context, Module
 from preflight.memory.network.linear import linear
+from preflight.memory.network.lora_kernels import fused_mlp, is_fused
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tensor, apply
 
 
 def mlp(context: Context, x: Tensor, module: Module, prefix: str = "") -> Tensor:
     up, down = module[f"{prefix}up"], module[f"{prefix}down"]
-    if f"{prefix}gate" in module and context.liger:
+    if "gate" in module and not prefix and is_fused(context, "lora-mlp", (module["gate"], up, down)):
+        return fused_mlp(context, x, module["gate"], up, down)
+    if f"{prefix}gate" in module and "gate" in context.fusions:
         inner = _liger_gate(linear(context, x, module[f"{prefix}gate"]), linear(context, x, up))
     elif f"{prefix}gate" in module:
         inner = ops.multiply(activate(context, linear(context, x, module[f"{prefix}gate"])), linear(context, x, up))
@@ -25,7 +28,7 @@ def mlp(context: Context, x: Tensor, module: Module, prefix: str = "") -> Tensor
 
 def gate_halves(context: Context, x: Tensor) -> Tensor:
     gate, up = ops.split(x, [x.numel // 2] * 2)
-    return _liger_gate(gate, up) if context.liger else ops.multiply(activate(context, gate), up)
+    return _liger_gate(gate, up) if "gate" in context.fusions else ops.multiply(activate(context, gate), up)
 
 
 def _liger_gate(gate: Tensor, up: Tensor) -> Tensor:

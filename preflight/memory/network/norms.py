@@ -14,7 +14,7 @@ def norm(context: Context, x: Tensor, parameter: Parameter, style: str | None = 
     if style == "layer":
         source = ops.autocast_up(x)
         return apply([source, weight], x.numel, source.dtype, saves=[source])
-    if context.liger:
+    if "norm" in context.fusions:
         return apply([x], x.numel, x.dtype, saves=[x], passes=True)
     if style == "rms-mixed":
         normed = ops.multiply(x, inverse_rms(ops.cast(x, "fp32"), weight.numel))

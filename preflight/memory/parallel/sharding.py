@@ -23,7 +23,8 @@ def in_compute_dtype(resolved: ResolvedJob) -> ResolvedJob:
         return resolved
     job = resolved.job
     halved = job._replace(dtype="fp16" if job.mixed_precision == "fp16" else "bf16", kbit_upcast=False)
-    return resolved._replace(job=halved, behaviour=resolved.behaviour._replace(fp32_adapters=False))
+    uncast = resolved.techniques._replace(widened=(), fp32_copies=False)
+    return resolved._replace(job=halved, behaviour=resolved.behaviour._replace(fp32_adapters=False), techniques=uncast)
 
 
 def numel(tensors: Sequence[Trainable]) -> int:

@@ -47,5 +47,6 @@ SPEC = Trainer(
     no_chat_template=NoChatTemplate("error", "axolotl would stop", "Name one, as in chat_template: chatml."),
     cuts_rows=True,
     saves_at_the_end=True,
-    is_modelled=False,
+    techniques="preflight.trainers.axolotl.techniques",
+    is_rehearsed=False,
 )

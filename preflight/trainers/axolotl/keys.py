@@ -85,6 +85,11 @@ def _read_target_parameters(reading: Reading, key: str) -> None:
         reading.leave_out(key, "adapters on the experts' parameters", saves_from="never" if has_modules else "training")
 
 
+def _read_quantization_class(reading: Reading, key: str) -> None:
+    if reading.is_set(key) and not reading.is_set(f"{key}_kwargs.dequantize"):
+        reading.leave_out(key, "that quantization")
+
+
 def _read_length(reading: Reading, key: str) -> None:
     if reading.exceeds(key, reading.value("seq_len", 512)):
         reading.leave_out(key, "longer rows in evaluation", saves_from="never")
@@ -120,7 +125,6 @@ def _read_evaluation(reading: Reading, key: str) -> None:
 def _read_checkpointing(reading: Reading, key: str) -> None:
     if reading.word(key) in ("offload", "offload_disk", "unsloth"):
         reading.decide("gradient_checkpointing", True, key)
-        reading.leave_out(key, "activation offloading", only_saves=True)
     else:
         reading.require("gradient_checkpointing", key)
 
@@ -214,23 +218,20 @@ KEYS = (
     Key("device_map", read=_read_device_map),
     Key("", read=_read_files),
     *SPLIT_KEYS,
-    *saves_memory("activation offloading", "activation_offloading"),
     *saves_memory("layer offloading", "layer_offloading", saves_from="loading"),
     *saves_memory("the frozen parameters", "unfrozen_parameters", "freeze_mm_modules"),
     *saves_memory("the limit to some layers", "peft_layers_to_transform"),
     *saves_memory("LISA", "lisa_n_layers"),
     *saves_memory("the tiled MLP", "tiled_mlp"),
     *saves_memory("the quantized experts", "quantize_moe_experts", saves_from="loading"),
-    *saves_memory(
-        "the fused LoRA kernels", "lora_mlp_kernel", "lora_qkv_kernel", "lora_o_kernel", "lora_embedding_kernel"
-    ),
     *saves_memory("Unsloth", *UNSLOTH_KEYS),
     *saves_memory("the search for a smaller batch", "auto_find_batch_size"),
     *saves_memory("the saving of a reference model", "precompute_ref_log_probs", saves_from="loading"),
     Key("lora_target_parameters", read=_read_target_parameters),
     *not_modelled("the ranks of single modules", "lora_rank_pattern", saves_from="training"),
     *adds_memory("the repeated layers", "peft_layer_replication"),
-    *not_modelled("that quantization", "model_quantization_config", "gptq", "use_onebitllms"),
+    Key("model_quantization_config", read=_read_quantization_class),
+    *not_modelled("that quantization", "gptq", "use_onebitllms"),
     *not_modelled("quantization-aware training", "qat"),
     *not_modelled("FP8 training", "fp8"),
     *not_modelled("Ray's workers", "use_ray"),
@@ -254,6 +255,7 @@ KEYS = (
     *saves_memory("batches without padding", "dpo_padding_free"),
     *saves_memory("the limit to some modules", "lora_exclude_modules"),
     *map(Key, LAUNCH_KEYS),
+    *read_elsewhere("activation_offloading lora_embedding_kernel lora_mlp_kernel lora_o_kernel lora_qkv_kernel"),
     *read_elsewhere("""
         bfloat16 bnb_config_kwargs chat_template chat_template_jinja chunked_cross_entropy datasets
         deepspeed float16 fp16 fsdp_version nnodes nproc_per_node num_epochs

@@ -45,7 +45,7 @@ SPEC = Trainer(
         *not_modelled("Megatron", "USE_MCA", "USE_MEGATRON_BRIDGE"),
         *not_modelled("KTransformers", "USE_KT"),
         *not_modelled("Ray's workers", "USE_RAY"),
-        *read_elsewhere("FORCE_TORCHRUN"),
+        *read_elsewhere("FORCE_TORCHRUN OPTIM_TORCH"),
     ),
     override_form="some_key=value",
     needs=("trl", "datasets"),
@@ -64,5 +64,6 @@ SPEC = Trainer(
     ),
     cuts_rows=True,
     saves_at_the_end=True,
-    is_modelled=False,
+    techniques="preflight.trainers.llamafactory.techniques",
+    is_rehearsed=False,
 )

@@ -199,7 +199,6 @@ KEYS = (
     *v1.KEYS,
     *map(Key, _BENCHMARK_KEYS),
     *saves_memory("Unsloth", "use_unsloth", saves_from="loading"),
-    *saves_memory("activation offloading", "use_unsloth_gc"),
     *saves_memory("GaLore", "use_galore"),
     *saves_memory("APOLLO", "use_apollo"),
     *saves_memory("BAdam", "use_badam"),
@@ -222,7 +221,7 @@ KEYS = (
     *not_modelled("Megatron", *_MEGATRON_KEYS.split()),
     *read_elsewhere("""
         add_special_tokens add_tokens cache_dir dataset dataset_dir neat_packing packing quantization_method
-        resize_vocab template tokenized_path
+        resize_vocab template tokenized_path use_unsloth_gc
     """),
     # The options of a feature that has a row above, and that do nothing without it.
     *harmless("""

@@ -73,5 +73,6 @@ SPEC = Trainer(
     judges_columns=True,
     saves_at_the_end=True,
     takes_change=_takes_change,
-    is_modelled=False,
+    techniques="preflight.trainers.swift.techniques",
+    is_rehearsed=False,
 )

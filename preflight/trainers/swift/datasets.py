@@ -8,11 +8,11 @@ from typing import Mapping
 
 from preflight.base.findings import Skip
 from preflight.job.formats.datasets import Datasets, find_named, is_local
-from preflight.job.formats.first_rows import first_rows
+from preflight.job.formats.first_rows import MOST_CHARACTERS, MOST_ROWS, first_rows
 from preflight.job.formats.reading import Reading
 from preflight.job.invocation import Refusal, Sample
 from preflight.trainers.swift.keys import words_in
-from preflight.trainers.swift.rows import MEDIA, figures_of
+from preflight.trainers.swift.rows import IS_WHOLE, MEDIA, figures_of
 
 _READ_SUFFIXES = (".jsonl", ".json", ".csv", ".txt", ".parquet", ".arrow")
 # It takes a file's suffix as the name of a loader, and datasets has none of these.
@@ -76,4 +76,5 @@ def _take_sample(reading: Reading, key: str, path: str) -> None:
     if rows:
         names = tuple(dict.fromkeys(str(name) for row in rows for name in row))
         figures = figures_of(rows, names, columns, is_automatic=not reading.is_set("disable_auto_column_mapping"))
+        figures[IS_WHOLE] = len(rows) < MOST_ROWS and os.path.getsize(path) < MOST_CHARACTERS
         reading.samples.append(Sample(key, os.path.basename(path), names, figures))

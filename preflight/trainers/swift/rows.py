@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import takewhile
 from typing import Any, Iterator, Mapping, Sequence
 
 Row = Mapping[str, Any]
 
-# What is counted. Each but the last two is a number of rows.
+# What is counted. Each but the last five is a number of rows.
 ROWS = "rows"
 NO_TURNS = "no turns"
 BAD_TURN = "bad turn"
@@ -23,6 +24,9 @@ SOLUTION = "solution"
 MEDIA = "media"
 HIGHEST_LABEL = "highest label"
 FEWEST_WORDS = "fewest words"
+FEWEST_PROMPT_WORDS = "fewest prompt words"
+MOST_PROMPT_BYTES = "most prompt bytes"
+IS_WHOLE = "is whole"  # the rows are all of the file's
 
 _MEDIA_COLUMNS = {"images": "images image", "videos": "videos video", "audios": "audios audio"}
 _CHAT_COLUMNS = {"messages": "messages conversation conversations"}
@@ -46,15 +50,24 @@ def figures_of(rows: Sequence[Row], columns: Sequence[str], own: Row, *, is_auto
         names = _renamed(names, {old: new for new, olds in usual.items() for old in olds.split()})
 
     figures = Counter({ROWS: len(rows), SOLUTION: len(rows) * has_solution, MEDIA: 0})
-    lengths, labels = [], [0]
+    lengths, labels, first_prompts, unlearnt = [], [0], [], []
     for given in rows:
         row = {names[str(name)]: value for name, value in given.items() if value is not None}
         turns = _chat_turns(row.get("messages")) if is_chat else _pair_turns(row, is_alpaca)
         figures.update(_traits(row, turns))
         last_round = (turns or [])[-2:]  # a template may shorten the earlier ones
         lengths.append(sum(len(text.split()) for _, text in last_round if isinstance(text, str)))
+        asked = takewhile(lambda turn: turn[0] in (*_USER, "system"), turns or ())
+        first_prompts.append(sum(len(text.split()) for _, text in asked if isinstance(text, str)))
+        unlearnt.append(repr((row.get("system"), row.get("history"), row.get("tools"), (turns or [])[:-1])))
         labels += [row["label"]] if isinstance(row.get("label"), int) else []
-    return {**figures, FEWEST_WORDS: min(lengths), HIGHEST_LABEL: int(max(labels))}
+    return {
+        **figures,
+        FEWEST_WORDS: min(lengths),
+        HIGHEST_LABEL: int(max(labels)),
+        FEWEST_PROMPT_WORDS: min(first_prompts),
+        MOST_PROMPT_BYTES: max(len(text.encode()) for text in unlearnt),
+    }
 
 
 def _renamed(names: Mapping[str, str], changes: Row) -> dict[str, str]:

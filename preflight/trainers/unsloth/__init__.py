@@ -30,4 +30,5 @@ SPEC = Trainer(
     takes_liger=False,
     gaps=gaps_in,
     is_modelled=False,
+    is_rehearsed=False,
 )

@@ -1,0 +1,93 @@
+"""How axolotl loads and trains: model.py and patch_manager.py in loaders/, and its schema's validators."""
+
+from __future__ import annotations
+
+from preflight.job.formats.datasets import names_in
+from preflight.job.losses import liger_patches
+from preflight.job.techniques import EXPANDABLE_SEGMENTS, Fusion, Fusions, Techniques
+from preflight.model.architecture.layout import WeightKind
+from preflight.trainers.axolotl import plugins
+from preflight.trainers.axolotl.conditions import attention
+from preflight.trainers.start import Start
+
+_NAME = "axolotl"
+_LIGER_KEYS: dict[str, Fusion] = {"liger_rms_norm": "norm", "liger_rope": "rope", "liger_glu_activation": "gate"}
+_LORA_KEYS: dict[str, Fusion] = {
+    "lora_qkv_kernel": "lora-qkv",
+    "lora_o_kernel": "lora-o",
+    "lora_mlp_kernel": "lora-mlp",
+}
+_EMBEDDINGS: tuple[WeightKind, ...] = ("embedding", "head")
+_LAYERS: tuple[WeightKind, ...] = ("linear", "expert", "router")
+_OFFLOADED_CHECKPOINTS = ("offload", "offload_disk", "unsloth")
+
+
+def techniques(start: Start) -> Techniques:
+    widened, restored = _casts(start)
+    offloads = start.is_on("activation_offloading") or start.word("gradient_checkpointing") in _OFFLOADED_CHECKPOINTS
+    return Techniques(
+        dequantizes=start.is_on("model_quantization_config")
+        and start.is_on("model_quantization_config_kwargs.dequantize"),
+        widened=widened,
+        restored=restored,
+        half_adapters=not start.is_on("peft_autocast_adapter_dtype", default=True),
+        fusions=(*_liger_fusions(start), *_lora_fusions(start)),
+        reentrant=_is_reentrant(start),
+        offloads_inputs=offloads,
+        allocator=_allocator(start),
+    )
+
+
+def _has_plugin(start: Start, plugin: plugins.Plugin) -> bool:
+    return plugin in map(plugins.plugin_at, names_in(start.get("plugins")))
+
+
+def _casts(start: Start) -> tuple[tuple[WeightKind, ...], tuple[WeightKind, ...]]:
+    """Return the weights that `_configure_embedding_dtypes` casts to fp32, and those that it then casts back.
+
+    Full tuning keeps the embeddings and the norms in fp32, unless a kernel needs 16 bits.
+    """
+    job = start.job
+    if job.strategy in ("fsdp", "zero3"):
+        return (), ()
+    outer: tuple[WeightKind, ...] = ("plain", *_EMBEDDINGS)
+    if job.quant == "4bit" and start.is_on("embeddings_skip_upcast"):
+        outer = ("plain",)
+    casts_for_kbit = job.method == "lora" and job.quant != "none" and not start.is_on("quantize_moe_experts")
+    has_kernel = attention(start) not in ("", "sdpa", "eager") or "flash" in (job.attn or "")
+    needs_halves = job.method != "full" or has_kernel or _has_plugin(start, plugins.CUT_CROSS_ENTROPY)
+    return (*outer, *(_LAYERS if casts_for_kbit else ())), outer if needs_halves else ()
+
+
+def _liger_fusions(start: Start) -> Fusions:
+    """Return Liger's kernels in the layers. Here each has a key of its own, apart from the loss."""
+    if not (_has_plugin(start, plugins.LIGER) and start.model and liger_patches(start.model)):
+        return ()
+    return tuple(fusion for key, fusion in _LIGER_KEYS.items() if start.is_on(key))
+
+
+def _lora_fusions(start: Start) -> Fusions:
+    """Return the LoRA kernels. From 0.10 they are all on, unless the config names one or they can't run."""
+    job = start.job
+    if job.method != "lora" or job.quant == "8bit" or (job.lora_dropout and not start.at_least(_NAME, 0, 16)):
+        return ()
+    if any(map(start.has, (*_LORA_KEYS, "lora_embedding_kernel"))):
+        return tuple(fusion for key, fusion in _LORA_KEYS.items() if start.is_on(key))
+    is_fsdp1 = job.strategy == "fsdp" and "2" not in (start.word("fsdp_version"), job.fsdp_options.get("version"))
+    is_automatic = start.at_least(_NAME, 0, 10) and not (start.is_on("rl") or job.trust_remote_code or is_fsdp1)
+    return tuple(_LORA_KEYS.values()) if is_automatic else ()
+
+
+def _is_reentrant(start: Start) -> bool:
+    if start.has("gradient_checkpointing_kwargs"):
+        return start.is_on("gradient_checkpointing_kwargs.use_reentrant")
+    is_wrapped = start.is_on("activation_offloading") and start.job.method == "full"
+    return not (is_wrapped or start.is_on("rl") or start.has("unfrozen_parameters"))
+
+
+def _allocator(start: Start) -> str:
+    """Return what `set_pytorch_cuda_alloc_conf` sets. It leaves a variable that the user has set."""
+    if not start.at_least("torch", 2, 2) or {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & set(start.machine.env):
+        return ""
+    is_plain = start.at_least(_NAME, 0, 16) and start.at_least("torch", 2, 9)
+    return EXPANDABLE_SEGMENTS + ("" if is_plain else ",roundup_power2_divisions:16")

@@ -1,0 +1,34 @@
+"""How LLaMA-Factory loads and trains: model/adapter.py, and checkpointing.py and quantization.py in model_utils/."""
+
+from __future__ import annotations
+
+from preflight.job.losses import liger_patches
+from preflight.job.techniques import EXPANDABLE_SEGMENTS, LIGER_FUSIONS, Techniques
+from preflight.trainers.start import Start
+
+_NAME = "llamafactory"
+
+
+def techniques(start: Start) -> Techniques:
+    job = start.job
+    offloads = start.is_on("use_unsloth_gc")
+    has_liger = start.is_on("enable_liger_kernel") and start.model and liger_patches(start.model)
+    is_fsdp2 = job.strategy == "fsdp" and job.fsdp_options.get("version") == "2"
+    return Techniques(
+        dequantizes=start.at_least(_NAME, 0, 9, 4),
+        widened=("plain",) if start.is_on("upcast_layernorm") else (),
+        fp32_copies=not (start.is_on("pure_bf16") or start.is_on("use_badam")),
+        fusions=LIGER_FUSIONS if job.loss == "liger" or has_liger else (),
+        reentrant=offloads or (start.is_on("use_reentrant_gc", default=True) and not is_fsdp2),
+        offloads_inputs=offloads,
+        allocator=EXPANDABLE_SEGMENTS if _tunes_allocator(start) else "",
+    )
+
+
+def _tunes_allocator(start: Start) -> bool:
+    """Return whether its command starts torchrun, whose processes get the setting in place of the user's."""
+    invocation = start.invocation
+    is_forced = invocation.variables.get("FORCE_TORCHRUN", "0").lower() in ("1", "true", "y")
+    starts_torchrun = not invocation.launcher and (is_forced or start.job.strategy is not None)
+    is_wanted = invocation.variables.get("OPTIM_TORCH", "1").lower() in ("1", "true", "y")
+    return starts_torchrun and is_wanted and start.at_least(_NAME, 0, 9, 3)
