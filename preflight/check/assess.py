@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
 
 from preflight.base.cache import Remember
 from preflight.base.findings import Finding, Skip
-from preflight.base.gaps import Gap, unread
+from preflight.base.gaps import RUN_IT, Gap, unread
+from preflight.check.tried import is_settled, measured_estimate
 from preflight.data.length import with_data_length
 from preflight.job.gaps import media_gaps
 from preflight.job.layer import Request
@@ -22,6 +23,7 @@ from preflight.memory.estimate import cards_that_fit, estimate_memory
 from preflight.model.record import Model
 from preflight.rules.facts import Facts
 from preflight.rules.judge import Judgement, judge
+from preflight.rules.trainer import gaps_beside_refusals
 
 if TYPE_CHECKING:
     from preflight.data.record import Data
@@ -46,8 +48,10 @@ class Inputs(NamedTuple):
         """Return the model and the job as this machine's libraries make them."""
         loaded = self.model and as_it_loads(self.model, self.machine, self.request)
         job = with_data_length(resolve_job(self.request, self.machine, loaded), self.request, self.data)
-        gaps = (*job.gaps, *media_gaps(job, loaded, self.data, has_command=self.options.command is not None))
-        return Setup(self.machine, loaded, job.with_gaps(*(gap for gap in gaps if gap.id not in self.options.ignore)))
+        gaps = gaps_beside_refusals(Setup(self.machine, loaded, job), self.options.ignore)
+        gaps = (*gaps, *media_gaps(job, loaded, self.data, has_command=self.options.command is not None))
+        still_open = (gap for gap in gaps if gap.id not in self.options.ignore and not is_settled(gap, self.rehearsal))
+        return Setup(self.machine, loaded, job.with_gaps(*still_open))
 
 
 class Assessment(NamedTuple):
@@ -65,6 +69,9 @@ def assess(inputs: Inputs, remember: Remember = lambda name, key, compute: compu
     facts, unpredicted = _predict(inputs)
     if facts.model and facts.estimate:
         facts = facts._replace(estimate=with_advice(facts.estimate, facts.machine, facts.model, facts.job))
+    is_measured = bool(facts.rehearsal and facts.rehearsal.tried and facts.rehearsal.memory)
+    if facts.rehearsal and is_measured:
+        facts = facts._replace(estimate=measured_estimate(facts.estimate, facts.setup, facts.rehearsal))
 
     judgement = judge(facts, ignore)
     if any(finding.wants for finding in judgement.findings):
@@ -80,7 +87,9 @@ def assess(inputs: Inputs, remember: Remember = lambda name, key, compute: compu
         judgement = with_rehearsal(judgement, facts, facts.rehearsal)
 
     cards, hinges = None, {}
-    if facts.model and facts.estimate and not facts.setup.gpus:
+    if is_measured:
+        unpredicted = None
+    elif facts.model and facts.estimate and not facts.setup.gpus:
         cards = cards_that_fit(facts.machine, facts.model, facts.job)
     elif facts.model and facts.estimate and facts.estimate.fit == "fits" and inputs.options.command is not None:
         from preflight.memory.assumptions import risky_assumptions
@@ -94,5 +103,6 @@ def _predict(inputs: Inputs) -> tuple[Facts, Gap | None]:
     predicted = estimate_memory(machine, model, job) if model else None
     facts = Facts(machine, model, job, None, inputs.matrix, inputs.data, inputs.live, inputs.rehearsal)
     if isinstance(predicted, Skip):
-        return facts, unread(*predicted, "Add `--rehearse`, which measures it.")
+        next_step = "Add `--rehearse`, which measures it." if job.trainer_spec.has_memory_figure else RUN_IT
+        return facts, unread(*predicted, next_step)
     return facts._replace(estimate=predicted), None

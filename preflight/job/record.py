@@ -115,6 +115,7 @@ class Job(NamedTuple):
     invocation: Invocation = Invocation()
     script_traits: tuple[ScriptTrait, ...] = ()
     prompt_tokens: tuple[int, int | None] = (0, None)  # the fewest and the most in a row, as far as the data shows
+    has_full_rows: bool = False  # the data was measured, and a row is as long as seq_len
 
     @property
     def trainer_spec(self) -> Trainer:
@@ -150,4 +151,5 @@ DERIVED_FIELDS = (
     "may_need_more",
     "invocation",
     "prompt_tokens",
+    "has_full_rows",
 )

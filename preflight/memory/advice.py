@@ -8,6 +8,7 @@ from preflight.job.losses import liger_works
 from preflight.job.record import Job, Origin
 from preflight.job.settings import DEVICE_MAP
 from preflight.machine.record import Machine
+from preflight.memory.behaviour import behaviour_of
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Advice, Estimate
 from preflight.model.record import Model
@@ -23,9 +24,13 @@ def with_advice(estimate: Estimate, machine: Machine, model: Model, job: Job) ->
     if estimate.fit in ("fits", "unknown"):
         return estimate
 
+    fixed = _decided_by_the_trainer(job, machine)
+
     def trial(changes: Sequence[Change]) -> Advice | None:
-        settings = {name: value for change in changes for name, value in change.items()}
-        tried = estimate_memory(machine, model, _changed(job, settings))
+        settings = {name: value for change in changes for name, value in change.items() if name not in fixed}
+        tried = estimate_memory(
+            machine, model, _changed(job, {**settings, **fixed} if "quant" in settings else settings)
+        )
         return Advice(settings, tried.required_mib) if isinstance(tried, Estimate) and tried.fit == "fits" else None
 
     changes = [change for change in _changes(job, machine, model) if job.trainer_spec.takes_change(job, change)]
@@ -58,6 +63,13 @@ def smallest_job(job: Job) -> Job:
     longest_prompt = job.prompt_tokens[1]
     job = job._replace(prompt_tokens=(job.seq_len if longest_prompt is None else longest_prompt, longest_prompt))
     return job._replace(**{name: value for name, value in cheapest.items() if job.is_assumed(name)})
+
+
+def _decided_by_the_trainer(job: Job, machine: Machine) -> Change:
+    """What comes with quantization, and is not the user's to change. TRL once made the k-bit cast itself."""
+    makes_the_cast = not behaviour_of(machine).trl_halves_adapters
+    is_fixed = job.trainer_spec.prepares_adapters and (makes_the_cast or not job.kbit_upcast)
+    return {"kbit_upcast": makes_the_cast} if is_fixed else {}
 
 
 def _changed(job: Job, settings: Change) -> Job:

@@ -16,6 +16,8 @@ TRAINERS = {
     "axolotl": "preflight.trainers.axolotl",
     "swift": "preflight.trainers.swift",
     "unsloth": "preflight.trainers.unsloth",
+    "verl": "preflight.trainers.verl",
+    "openrlhf": "preflight.trainers.openrlhf",
 }
 PLAIN_TRAINER = "transformers"  # what a job has where nothing names another
 

@@ -36,7 +36,8 @@ class Start(NamedTuple):
         """Return the key's value, or the default where it is absent or empty."""
         invocation = self.invocation
         value = value_in(invocation.values, key)
-        if {key, key.partition(".")[0]}.intersection(invocation.unread) or (value is None and invocation.is_open):
+        is_unknown = {key, key.partition(".")[0]}.intersection((*invocation.unread, *invocation.optional))
+        if is_unknown or (value is None and invocation.is_open):
             raise UnknownValueError(key)
         return default if value is None else value
 
@@ -62,7 +63,9 @@ class Start(NamedTuple):
         """Return the number of ranks over all machines."""
         if (size := self.machine.env.get("WORLD_SIZE", "")).isdecimal():
             return int(size)
-        if self.job.strategy and self.job.is_assumed("gpus") and not self.machine.gpus:
+        if not self.invocation.has_known_ranks:
+            raise UnknownValueError("gpus")
+        if size or (self.job.strategy and self.job.is_assumed("gpus") and not self.machine.gpus):
             raise UnknownValueError("gpus")
         return self.job.gpus if self.job.strategy not in (None, "dp") else 1
 
@@ -95,7 +98,7 @@ class Start(NamedTuple):
     def _origin(self, key: str) -> Origin:
         invocation = self.invocation
         if key in invocation.typed or not invocation.file:
-            return FROM_COMMAND
+            return FROM_COMMAND._replace(key=self.job.trainer_spec.flag_start)
         origin = Origin("script" if invocation.file.endswith((".py", ".ipynb")) else "file", invocation.file)
         return origin.in_cell(invocation.cells.get(key, 0))
 

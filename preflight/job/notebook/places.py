@@ -6,7 +6,7 @@ import os
 from typing import Mapping
 
 from preflight.base.gaps import unread
-from preflight.job.command.launch import PYTHON, Launch, program_name
+from preflight.job.command.record import PYTHON, Launch, program_name
 from preflight.job.layer import Decision, Request
 from preflight.job.notebook.cells import SUFFIX
 from preflight.job.record import Origin

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Sequence
 from preflight.base.errors import InputError
 
 if TYPE_CHECKING:
-    from preflight.job.command.launch import Launch
+    from preflight.job.command.record import Launch
 
 PROGRAMS = ("jupyter", "jupyter-nbconvert", "jupyter-execute", "jupyter-run", "papermill", "ipython", "ipython3")
 _OUTPUT_OPTIONS = ("--output", "-o")

@@ -15,6 +15,7 @@ from preflight.job.invocation import Invocation as TrainerInvocation
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import Origin, ScriptTrait
 from preflight.job.script.gaps import script_gaps
+from preflight.job.script.making import Making, making_of
 from preflight.job.script.parsers import LIBRARY_DEFAULT, Invocation
 from preflight.job.script.patched import Calls, Patched
 from preflight.job.script.session import Session
@@ -58,6 +59,7 @@ class Script(NamedTuple):
     session: Session | None = None
     installs: tuple[Install, ...] = ()
     cell_of_key: Mapping[str, int] = MappingProxyType({})
+    making: Making | None = None  # of its trainer
 
 
 def read_script(path: str, folders: Sequence[str], invocation: Invocation, machine: Machine) -> Script:
@@ -144,6 +146,7 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
         trains=bool(trainer or state.has_trained),
         session=walk.session,
         cell_of_key=state.cell_of_key,
+        making=trainer and making_of(state, trainer, walk.sources.trees[0], nodes, has_shell=walk.session.has_magics),
     )
 
 
