@@ -30,6 +30,7 @@ SPEC = Trainer(
     cuts_rows=True,
     takes_liger=False,
     gaps=gaps_in,
+    techniques="preflight.trainers.unsloth.techniques",
     is_modelled=False,
     is_rehearsed=False,
 )
