@@ -23,7 +23,7 @@ _DECISIVE_SETTINGS = {
 
 
 def unmodelled_parts(job: Job) -> Iterator[Gap]:
-    if job.trains and not job.task.is_modelled:
+    if job.trains and not job.is_task_modelled:
         yield not_modelled(job.task.title, _place(job, "objective"), saves_from="training")
     if job.other_method:
         # Any way of tuning part of the weights takes less than tuning them all.
@@ -39,6 +39,7 @@ def unmodelled_parts(job: Job) -> Iterator[Gap]:
 def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command: bool) -> Iterator[Gap]:
     """Yield a gap for media that the memory figure lacks, or where nothing shows whether the rows have images."""
     tower, is_flag = tower_of(model and model.shape), job.origins["images"].kind == "flag"
+    is_loaded = tower and (job.vision.loads_tower or not tower.is_optional)
     if tower and data and data.has_other_media and (job.images or not is_flag):
         yield not_modelled(OTHER_MEDIA, saves_from="training")
     if job.pictures:
@@ -51,15 +52,14 @@ def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command:
             yield Gap(NOT_MODELLED, job.pictures.gap, next_step, leaves_out="larger pictures", saves_from="never")
     elif job.images and is_flag:
         yield not_modelled("this model's images", saves_from="training")
-    elif tower and (job.vision.loads_tower or not tower.is_optional):
-        if job.images is None and data is None and _is_described(job, has_command):
-            yield Gap(
-                NOT_MODELLED,
-                "the model takes images, and the data was not read",
-                "Say whether the rows have any, with `--images` or `--no-images`.",
-                leaves_out="any images",
-                saves_from="training",
-            )
+    elif is_loaded and job.images is None and data is None and _is_described(job, has_command):
+        yield Gap(
+            NOT_MODELLED,
+            "the model takes images, and the data was not read",
+            "Say whether the rows have any, with `--images` or `--no-images`.",
+            leaves_out="any images",
+            saves_from="training",
+        )
 
 
 def guesses_about(job: Job, *, has_command: bool) -> Iterator[Gap]:

@@ -118,6 +118,7 @@ class Job(NamedTuple):
     gaps: tuple[Gap, ...] = ()
     invocation: Invocation = Invocation()
     script_traits: tuple[ScriptTrait, ...] = ()
+    prompt_tokens: tuple[int, int | None] = (0, None)  # the fewest and the most in a row, as far as the data shows
     has_full_rows: bool = False  # the data was measured, and a row is as long as seq_len
 
     @property
@@ -127,6 +128,15 @@ class Job(NamedTuple):
     @property
     def task(self) -> Task:
         return task_named(self.objective)
+
+    @property
+    def passes(self) -> str:
+        """The module that traces the job's step. It is empty for next-token prediction, and where none is known."""
+        return self.trainer_spec.passes.get(self.objective, self.task.passes)
+
+    @property
+    def is_task_modelled(self) -> bool:
+        return self.task.is_modelled or bool(self.passes)
 
     @property
     def trains(self) -> bool:
@@ -153,7 +163,11 @@ DERIVED_FIELDS = (
     "unmodelled",
     "may_need_more",
     "invocation",
+<<<<<<< HEAD
     "vision",
     "pictures",
+=======
+    "prompt_tokens",
+>>>>>>> memory
     "has_full_rows",
 )

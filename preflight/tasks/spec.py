@@ -17,4 +17,5 @@ class Task(NamedTuple):
     loss: Literal["cross-entropy", "log-probabilities"] = "cross-entropy"  # the latter are of whole answers
     takes_images: bool = False  # its passes over rows with pictures are modelled
     keeps_dropout: bool = True
+    passes: str = ""  # the module whose `PASSES` traces its step, where its trainer names none
     trl_trainer: str = ""  # the class that runs it where transformers' Trainer can't

@@ -102,12 +102,15 @@ class Trainer(NamedTuple):
     judges_columns: bool = False  # its own rules do, since its tasks take other columns than the usual ones
 
     # How it trains.
+    passes: Mapping[str, str] = MappingProxyType({})  # for a task, the module whose `PASSES` traces its step
     saves_at_the_end: bool = False
     takes_change: Callable[[Job, Config], bool] = lambda job, change: True  # whether memory advice may name it
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
     takes_liger: bool = True
     gaps: Callable[[Job, Machine, Model | None], Iterable[Gap]] = lambda job, machine, model: ()  # in any job of its
-    is_modelled: bool = True  # false where the plain Trainer stands in for it, in memory and in a rehearsal
+    techniques: str = ""  # the module whose `techniques(start)` gives what it does to the tensors
+    is_modelled: bool = True  # false where the plain Trainer stands in for it in memory
+    is_rehearsed: bool = True  # false where a rehearsal runs only the libraries under it
     has_memory_figure: bool = True  # false where it trains too differently for that, so that its jobs are never go
 
     @property

@@ -1,7 +1,7 @@
 """The folder that a job runs in: its files, its data and its models.
 
 A row's `data` has a `form`, and counts of words for the `prompt` and the `answer`. It may add `image` (a width and a
-height), `rows`, and `shortest`: answers then have every length from that to `answer`.
+height), `pictures` (in a row), `rows`, and `shortest`: answers then have every length from that to `answer`.
 """
 
 from __future__ import annotations
@@ -57,6 +57,7 @@ def _sample(data: Mapping[str, Any], number: int) -> Row:
     length = chance.randint(data["shortest"], data["answer"]) if "shortest" in data and number else data["answer"]
     prompt, answer, other = (" ".join(chance.choices(WORDS, k=count)) for count in (data["prompt"], length, length))
     user, assistant = {"role": "user", "content": prompt}, {"role": "assistant", "content": answer}
+    pictures = [_PICTURE] * data.get("pictures", 1)
     forms: dict[str, Row] = {
         "text": {"text": f"{prompt} {answer}"},
         "classes": {"text": f"{prompt} {answer}", "label": number % 2},
@@ -69,7 +70,11 @@ def _sample(data: Mapping[str, Any], number: int) -> Row:
         "rejected": {"messages": [user, assistant], "rejected_response": other},
         "labelled": {"prompt": prompt, "completion": f" {answer}", "label": number % 2 == 0},
         "prompts": {"prompt": [user]},
-        "images": {"messages": [{**user, "content": f"<image>{prompt}"}, assistant], "images": [_PICTURE]},
+        "images": {
+            "messages": [{**user, "content": "<image>" * len(pictures) + prompt}, assistant],
+            "images": pictures,
+        },
+        "unmarked-images": {"messages": [user, assistant], "images": pictures},
     }
     return forms[data["form"]]
 

@@ -119,7 +119,7 @@ class PictureRows:
 
 
 def _fullest(rows: Sequence[Row]) -> list[Row]:
-    """Return the rows that no other of their kind passes in both pixels and text, and the row with the fewest pixels."""
+    """Return the rows that no other of their kind passes in both pixels and text, and the smallest."""
     kept = []
     longest: dict[tuple[int, int], int] = {}
     for row in sorted(rows, key=lambda row: (-row.area, -row.text)):

@@ -214,8 +214,8 @@ def _section(config: Config, key: str) -> Config:
     return section if isinstance(section, dict) else {}
 
 
-def _vision_layers(config: Config, fields: Fields, usual: Config = {}) -> Config:
-    vision = {**usual, **_section(config, "vision_config")}
+def _vision_layers(config: Config, fields: Fields, usual: Config | None = None) -> Config:
+    vision = {**(usual or {}), **_section(config, "vision_config")}
     for key in ("patch_size", "image_size"):  # InternVL gives both sides
         if isinstance(vision.get(key), list):
             vision[key] = next(iter(vision[key]), None)

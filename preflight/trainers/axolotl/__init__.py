@@ -49,5 +49,6 @@ SPEC = Trainer(
     vision="preflight.trainers.axolotl.vision",
     cuts_rows=True,
     saves_at_the_end=True,
-    is_modelled=False,
+    techniques="preflight.trainers.axolotl.techniques",
+    is_rehearsed=False,
 )

@@ -45,7 +45,7 @@ SPEC = Trainer(
         *not_modelled("Megatron", "USE_MCA", "USE_MEGATRON_BRIDGE"),
         *not_modelled("KTransformers", "USE_KT"),
         *not_modelled("Ray's workers", "USE_RAY"),
-        *read_elsewhere("ALLOW_EXTRA_ARGS FORCE_TORCHRUN"),
+        *read_elsewhere("ALLOW_EXTRA_ARGS FORCE_TORCHRUN OPTIM_TORCH"),
     ),
     override_form="some_key=value",
     needs=("trl", "datasets"),
@@ -69,5 +69,6 @@ SPEC = Trainer(
     vision="preflight.trainers.llamafactory.vision",
     cuts_rows=True,
     saves_at_the_end=True,
-    is_modelled=False,
+    techniques="preflight.trainers.llamafactory.techniques",
+    is_rehearsed=False,
 )
