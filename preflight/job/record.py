@@ -163,11 +163,8 @@ DERIVED_FIELDS = (
     "unmodelled",
     "may_need_more",
     "invocation",
-<<<<<<< HEAD
     "vision",
     "pictures",
-=======
     "prompt_tokens",
->>>>>>> memory
     "has_full_rows",
 )

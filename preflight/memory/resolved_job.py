@@ -45,11 +45,8 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
     on_load = not model.quantization and job.quant != "none" and not skips_quantization
     requested = Quantization("bitsandbytes", _BITS.get(job.quant), double_quant=job.double_quant)
     wants_checkpoints = job.gradient_checkpointing or family.always_checkpoints
-<<<<<<< HEAD
     wants_checkpoints &= job.vision.checkpoints_frozen_layers or "text" not in job.vision.frozen
-=======
     stored = None if is_dequantized(job, machine, model) else model.quantization
->>>>>>> memory
     return ResolvedJob(
         job=job,
         shape=shape,

@@ -42,15 +42,12 @@ def _layer_call(context: Context, kind: LayerKind) -> Callable[[Tensor], Tensor]
     call = partial(_layer, context, kind, context.module(layer_weights(context.shape, kind)))
     if not (resolved.checkpointing and context.training):
         return call
-<<<<<<< HEAD
     return checkpointed(context, call)
 
 
 def checkpointed(context: Context, call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return partial(checkpoint, call, reentrant=_is_reentrant(context))
-=======
-    return partial(checkpoint, call, reentrant=_is_reentrant(context), offloads=resolved.techniques.offloads_inputs)
->>>>>>> memory
+    offloads = context.resolved.techniques.offloads_inputs
+    return partial(checkpoint, call, reentrant=_is_reentrant(context), offloads=offloads)
 
 
 def _is_reentrant(context: Context) -> bool:

@@ -187,11 +187,6 @@ def _default_arguments(start: Start) -> Job:
 
 
 _STEPS = (
-<<<<<<< HEAD
     *(_foreign_keys, _precision, _accumulation, _cards, _length, _evaluation, _loss, _old_presets),
-    *(_own_arguments, _default_arguments),
-=======
-    *(_foreign_keys, _precision, _accumulation, _cards, _length, _evaluation, _loss, _vision_tower, _old_presets),
     *(_prompts, _own_arguments, _default_arguments),
->>>>>>> memory
 )

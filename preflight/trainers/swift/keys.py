@@ -279,11 +279,6 @@ TRANSFORMERS_KEYS = (
     *saves_memory("GaLore", "use_galore"),
     *saves_memory("LISA", "lisa_activated_layers"),
     *saves_memory("rows without padding", "padding_free"),
-<<<<<<< HEAD
-    *saves_memory("keeping only the answers' logits", "use_logits_to_keep"),
-=======
-    *saves_memory("the frozen language model", "freeze_llm"),
->>>>>>> memory
     *saves_memory("the frozen parameters", "freeze_parameters", "freeze_parameters_ratio", "freeze_parameters_regex"),
     *adds_memory("the reference model's adapter", "ref_adapters"),
     *adds_memory("adapters on those parameters", "target_parameters"),
