@@ -117,7 +117,6 @@ def test_what_was_read_whole_is_go(check, job):
         ({"config": FACTORY_QLORA + "finetuning_type: oft"}, "not-modelled", "OFT"),
         ({"config": FACTORY_QLORA + "quantization_method: hqq"}, "not-modelled", "that quantization"),
         ({"config": AXOLOTL_QLORA + "plugins: [mine.Plugin]"}, "not-modelled", "the plugin Plugin"),
-        ({"config": VISION + "processor_type: AutoProcessor"}, "not-modelled", "images"),
         ({"config": TRL_VISION}, "not-modelled", "takes images"),
         ({"config": "model_name_or_path: qwen2.5-0.5b\nper_device_train_batch_size: 1"}, "guessed", "what is trained"),
         ({"config": "dtype: bf16\nrecipe: mine"}, "model", "doesn't show which model"),
@@ -280,10 +279,8 @@ def test_llamafactory_says_which_datasets_have_images(check):
     columns = {"prompt": "question", "response": "answer", "images": "pictures"}
     index = {"text": {"hf_hub_url": "a/b"}, "photos": {"hf_hub_url": "a/c", "columns": columns}}
     config = FACTORY_QLORA.replace("qwen2.5-7b", "Qwen/Qwen2.5-VL-7B-Instruct") + "dataset: "
-    verdicts = [
-        check(config + names, files={"data/dataset_info.json": index}).verdict for names in ("text", "text,photos")
-    ]
-    assert verdicts == ["go", "unknown"]
+    reports = [check(config + names, files={"data/dataset_info.json": index}) for names in ("text", "text,photos")]
+    assert [report.job.images for report in reports] == [False, True]
 
 
 def test_trls_helpers_give_full_fine_tuning_without_use_peft(check):

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from preflight.job.bounds import Bound
 from preflight.job.layer import Request
 from preflight.job.record import LONGEST_ROW, SAVED_JOB, Job, Origin
+from preflight.model.architecture.tower_layout import tower_of
+from preflight.model.record import Model
 
 if TYPE_CHECKING:
     from preflight.data.record import Data, RoughLength
@@ -84,6 +86,17 @@ def _is_real(job: Job) -> bool:
 def _unused_room(job: Job, data: Data) -> int:
     """Return the tokens that the scan left for a template, where this trainer adds none."""
     return data.template_room if data.layout in job.trainer_spec.joins_layouts else 0
+
+
+def with_row_length(job: Job, request: Request, model: Model | None, data: Data | None) -> Job:
+    """Return the job with the length of its rows: their text, and their image tokens where they have pictures."""
+    tower = tower_of(model and model.shape)
+    # Without a processor the trainer takes only the text, whatever else the rows have.
+    if tower and (job.images is not False or (data and data.pictures and job.origins["images"].kind == "script")):
+        from preflight.data.pictures import with_pictures
+
+        job = with_pictures(job, tower, data)
+    return job if job.pictures else with_data_length(job, request, data)
 
 
 def _why_fixed(job: Job) -> Origin | None:

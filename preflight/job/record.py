@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Mapping, NamedTuple
 
 from preflight.base.gaps import Gap
 from preflight.job.bounds import Bound
+from preflight.job.images.record import RowPictures, Vision
 from preflight.job.invocation import Invocation
 from preflight.job.training_arguments import TrainingArguments
 from preflight.tasks import DEFAULT_TASK, task_named
@@ -109,13 +110,17 @@ class Job(NamedTuple):
     train_args: Mapping[str, Any] = MappingProxyType({})  # as the user wrote them, for the report
     deepspeed: Mapping[str, Any] = MappingProxyType({})
     origins: Mapping[str, Origin] = MappingProxyType({})
-    images: bool | None = None  # its rows have images, video or audio
+    images: bool | None = None  # its rows have images
+    picture_folders: tuple[str, ...] = ()  # where their relative paths start, in the order of the trainer's search
+    vision: Vision = Vision()
+    pictures: RowPictures | None = None  # None where the memory figure is for text
     other_method: str = ""  # the name of a way of tuning that isn't modelled; `method` is judged in its place
     arguments: TrainingArguments = TrainingArguments()
     gaps: tuple[Gap, ...] = ()
     bounds: tuple[Bound, ...] = ()  # the sizes in its memory figure that only the run will show
     invocation: Invocation = Invocation()
     script_traits: tuple[ScriptTrait, ...] = ()
+    prompt_tokens: tuple[int, int | None] = (0, None)  # the fewest and the most in a row, as far as the data shows
     has_full_rows: bool = False  # the data was measured, and a row is as long as seq_len
 
     @property
@@ -164,5 +169,8 @@ DERIVED_FIELDS = (
     "unmodelled",
     "may_need_more",
     "invocation",
+    "vision",
+    "pictures",
+    "prompt_tokens",
     "has_full_rows",
 )

@@ -93,6 +93,7 @@ class Trainer(NamedTuple):
     prepares_adapters: bool = False  # it calls peft itself, and casts the adapters as TRL does
 
     # How it treats the tokenizer and the data.
+    vision: str = ""  # the module whose `vision_of(start, tower)` gives its treatment of a vision tower and of pictures
     sets_pad_token: bool = False
     resize_fix: str | None = None  # where it has a key that resizes the embedding
     no_chat_template: NoChatTemplate | None = None
@@ -108,7 +109,9 @@ class Trainer(NamedTuple):
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
     takes_liger: bool = True
     gaps: Callable[[Job, Machine, Model | None], Iterable[Gap]] = lambda job, machine, model: ()  # in any job of its
-    is_modelled: bool = True  # false where the plain Trainer stands in for it, in memory and in a rehearsal
+    techniques: str = ""  # the module whose `techniques(start)` gives what it does to the tensors
+    is_modelled: bool = True  # false where the plain Trainer stands in for it in memory
+    is_rehearsed: bool = True  # false where a rehearsal runs only the libraries under it
     has_memory_figure: bool = True  # false where it trains too differently for that, so that its jobs are never go
 
     @property

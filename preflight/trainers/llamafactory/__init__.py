@@ -45,7 +45,7 @@ SPEC = Trainer(
         *not_modelled("Megatron", "USE_MCA", "USE_MEGATRON_BRIDGE"),
         *not_modelled("KTransformers", "USE_KT"),
         *not_modelled("Ray's workers", "USE_RAY"),
-        *read_elsewhere("ALLOW_EXTRA_ARGS FORCE_TORCHRUN"),
+        *read_elsewhere("ALLOW_EXTRA_ARGS FORCE_TORCHRUN OPTIM_TORCH"),
     ),
     override_form="some_key=value",
     needs=("trl", "datasets"),
@@ -66,7 +66,9 @@ SPEC = Trainer(
     no_chat_template=NoChatTemplate(
         "warning", "LLaMA-Factory would join the turns with no markers", "Name one, as in template: default."
     ),
+    vision="preflight.trainers.llamafactory.vision",
     cuts_rows=True,
     saves_at_the_end=True,
-    is_modelled=False,
+    techniques="preflight.trainers.llamafactory.techniques",
+    is_rehearsed=False,
 )

@@ -74,6 +74,7 @@ SPEC = Trainer(
     sets_pad_token=True,
     no_chat_template=NoChatTemplate("warning", "TRL needs one for conversations"),
     needs_known_layout=True,
+    vision="preflight.trainers.trl.vision",
     cuts_rows=True,
     joins_layouts=("chosen/rejected", "prompt/completion"),
     saves_at_the_end=True,

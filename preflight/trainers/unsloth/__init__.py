@@ -27,8 +27,11 @@ SPEC = Trainer(
     asks_to_trust_code=False,
     does_without_flash_attn=True,
     sets_pad_token=True,
+    vision="preflight.trainers.unsloth.vision",
     cuts_rows=True,
     takes_liger=False,
     gaps=gaps_in,
+    techniques="preflight.trainers.unsloth.techniques",
     is_modelled=False,
+    is_rehearsed=False,
 )

@@ -25,6 +25,12 @@ def model_named(name: str, published: Path) -> Model:
     if name == "qwen3-moe-12-layers-32-experts":
         whole = model_named("qwen3-30b-a3b", published)
         return whole._replace(config={**with_layers(whole.config, 12), "num_experts": 32})
+    if name in _SMALL_QWENS:
+        return _small_qwen(model_named("qwen2.5-vl-7b-instruct", published), *_SMALL_QWENS[name])
+    if name in ("llava-1.5-6-layers", "llava-next-6-layers"):
+        whole = _MADE["llava-1.5-7b-hf"]
+        short = whole._replace(config=with_layers(whole.config, 6))
+        return _llava_next(short) if "next" in name else short
     files = {path.name: json.loads(path.read_bytes()) for path in (published / name).glob("*.json")}
     config = files.pop("config.json")
     kind = config["model_type"]
@@ -35,6 +41,24 @@ def model_named(name: str, published: Path) -> Model:
     return Model(
         config, chatml(151643) if kind.startswith("qwen") else chatml(100000, "PreTrainedTokenizerFast"), files
     )
+
+
+def _small_qwen(large: Model, kind: str, prefix: str, sizes: tuple[int, int, int, int]) -> Model:
+    vision = {**large.config["vision_config"], "out_hidden_size": sizes[0]}
+    if kind == "qwen2_vl":
+        vision = {"depth": 32, "embed_dim": 1280, "mlp_ratio": 4, "num_heads": 16, "hidden_size": sizes[0]}
+    own = _config(kind, f"{prefix}ForConditionalGeneration", "bfloat16", **_sizes(*sizes), vision_config=vision)
+    config = {**large.config, **own, "num_key_value_heads": 2, "vocab_size": 151936, "tie_word_embeddings": True}
+    processor = {**large.files["preprocessor_config.json"], "processor_class": f"{prefix}Processor"}
+    return large._replace(config=config, files={"preprocessor_config.json": processor})
+
+
+def _llava_next(llava: Model) -> Model:
+    canvases = {"image_grid_pinpoints": [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]}
+    config = {**llava.config, **_config("llava_next", "LlavaNextForConditionalGeneration", "float16", **canvases)}
+    files = {name: {**file, "processor_class": "LlavaNextProcessor"} for name, file in llava.files.items()}
+    files["preprocessor_config.json"].update(canvases, image_processor_type="LlavaNextImageProcessor")
+    return llava._replace(config=config, files=files)
 
 
 def _config(model_type: str, architecture: str, dtype: str = "float32", /, **sizes: Any) -> Config:
@@ -96,6 +120,10 @@ _INTERNVL_IMAGES = {
     "end_image_token": "</img>",
     "context_image_token": "<IMG_CONTEXT>",
     "video_token": "<video>",
+}
+_SMALL_QWENS = {
+    "qwen2-vl-2b-instruct": ("qwen2_vl", "Qwen2VL", (1536, 8960, 28, 12)),
+    "qwen2.5-vl-3b-instruct": ("qwen2_5_vl", "Qwen2_5_VL", (2048, 11008, 36, 16)),
 }
 _TILINGS = [[384 * rows, 384 * columns] for rows in range(1, 7) for columns in range(1, 7)]
 _ROBERTA = {"vocab_size": 50265, "max_position_embeddings": 514, "type_vocab_size": 1}

@@ -15,6 +15,11 @@ NAMES = {
     "qwen3.5-0.8b": "Qwen3.5-0.8B",
     "qwen3-moe-12-layers-32-experts": "Qwen3-30B-A3B",
     "qwen3-vl-2b-instruct": "Qwen3-VL-2B-Instruct",
+    "qwen2-vl-2b-instruct": "Qwen2-VL-2B-Instruct",
+    "qwen2.5-vl-3b-instruct": "Qwen2.5-VL-3B-Instruct",
+    "qwen3-vl-4b-instruct": "Qwen3-VL-4B-Instruct",
+    "llava-1.5-6-layers": "llava-1.5-7b-hf",
+    "llava-next-6-layers": "llava-v1.6-vicuna-7b-hf",
     "llama-3.2-1b": "Llama-3.2-1B",
     "internvl3-1b-hf": "InternVL3-1B-hf",
 }
