@@ -15,9 +15,6 @@ from preflight.job.settings import SETTING_BY_KEY
 from preflight.machine.packages import presence
 from preflight.machine.record import PROBES
 from preflight.memory.advice import smallest_job
-from preflight.memory.estimate import estimate_memory
-from preflight.memory.record import Estimate
-from preflight.memory.vision import with_unread_pictures
 from preflight.model.architecture.components import count_params
 from preflight.rules.facts import Facts
 from preflight.rules.gpus import PLAN_INSTEAD
@@ -48,7 +45,6 @@ def open_gaps(assessment: Assessment) -> tuple[Gap, ...]:
         *guesses_about(facts.job, has_command=has_command),
         *_of_the_model(assessment),
         *_of_unquantized_layers(facts),
-        *_of_unread_pictures(facts),
         *_of_the_machine(facts),
         *_of_the_findings(assessment),
         *_of_the_assumptions(assessment),
@@ -89,16 +85,6 @@ def _of_unquantized_layers(facts: Facts) -> Iterator[Gap]:
     if estimate.fit == "fits" and estimate.required_mib + extra_mib > (estimate.available_mib or 0):
         reason = f"the layers that this checkpoint keeps in 16 bits may take up to {size(extra_mib)} more"
         yield Gap(NOT_MODELLED, reason, "Use a copy with every layer in 4 bits, or run the job.")
-
-
-def _of_unread_pictures(facts: Facts) -> Iterator[Gap]:
-    """Yield a gap where the job fits with the sampled pictures, and would not with the largest possible."""
-    fullest = with_unread_pictures(facts.job)
-    if fullest and facts.model and facts.estimate and facts.estimate.fit == "fits":
-        estimate = estimate_memory(facts.machine, facts.model, fullest)
-        if isinstance(estimate, Estimate) and estimate.fit != "fits":
-            reason = "only a sample of the pictures was measured, and it would not fit with much larger ones"
-            yield Gap(GUESSED, reason, f"To be sure, {facts.job.vision.smaller_pictures}.")
 
 
 def _of_the_machine(facts: Facts) -> Iterator[Gap]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence
 
 from preflight.data.record import Data, PictureRow, Pictures
+from preflight.job.bounds import Bound
 from preflight.job.images.record import Cut, RowPictures
 from preflight.job.images.sizing import Sizing
 from preflight.job.images.unseen import is_unchanged, with_unseen_pictures
@@ -16,6 +17,8 @@ _MOST_TOKENS = 2**24  # as for --seq-len
 # The trainer's template isn't rendered, so room is left for it as in a row of text.
 _SYSTEM_PROMPT_TOKENS = 48
 _TURN_TOKENS = 8
+_ANSWER_END = 3  # the marker, a line's end, and the token before the answer
+_TURNS_WITH_ONE_ANSWER = 3  # a system prompt, a question and the answer
 
 
 class _Row(NamedTuple):
@@ -24,7 +27,9 @@ class _Row(NamedTuple):
     seen: tuple[Picture, ...]
     length: int
     image_end: int  # the position after its last image token
-    answer: int
+    answer: int  # the last turn
+    learnt: int  # the most that all its answers may have
+    has_one_answer: bool
 
 
 def with_pictures(job: Job, tower: Tower, data: Data | None) -> Job:
@@ -41,34 +46,78 @@ def with_pictures(job: Job, tower: Tower, data: Data | None) -> Job:
 def _from_data(job: Job, sizing: Sizing, name: str, found: Pictures) -> Job:
     rows = [_counted(row, sizing) for row in found.rows]
     fullest = max(rows, key=lambda row: sum(picture.tiles * picture.patches for picture in row.pictures))
-    length = min(max(found.longest_text, *(row.length for row in rows)), _MOST_TOKENS)
     has_cut_off = not job.is_assumed("seq_len") and job.vision.overflow != "whole"
-    is_sure = is_unchanged(job)
     pictures = RowPictures(
         fullest.pictures,
         note=_note(found, sizing),
-        sure_pictures=fullest.seen if is_sure else (),
         needed_length=max(row.length for row in rows),
-        cut_off=job.seq_len if has_cut_off and job.vision.overflow != "text" else 0,
         sizes_matter=not sizing.is_square,
         cut=_cut(job, sizing, rows, found) if has_cut_off else None,
     )
-    if found.is_sampled and found.sizes_differ and not sizing.is_fixed:
-        pictures = pictures._replace(unread=(sizing.largest,) * max(len(row.pictures) for row in rows))
-    if is_sure:
-        is_counted = found.is_counted and fullest.seen == fullest.pictures
-        pictures = pictures._replace(sure_length=fullest.length if is_counted else max(1, sizing.tokens(fullest.seen)))
+    if sizing.tower.most_canvas_tiles and any(len(row.pictures) > 1 for row in rows):
+        job = job._replace(vision=job.vision._replace(unmodelled="this model's rows with several pictures"))
 
-    if has_cut_off and job.vision.overflow == "text":
-        length = max(min(length, job.seq_len), sizing.tokens(fullest.pictures))
-    elif has_cut_off and (job.fixed_length or length > job.seq_len) and (is_sure or job.fixed_length):
-        if job.fixed_length or sizing.tokens(fullest.pictures) > job.seq_len:
-            largest = max(fullest.pictures, key=lambda picture: picture.tokens)
-            pictures = pictures._replace(pictures=(largest,), fills=True, sure_pictures=())
-        sure_length = 1 if job.vision.overflow == "dropped" else min(pictures.sure_length, job.seq_len)
-        return job._replace(pictures=pictures._replace(sure_length=sure_length))
+    def at(length: int, row: tuple[Picture, ...]) -> dict[str, Any]:
+        return _within_cut_off(job, sizing, length, pictures._replace(pictures=row), has_cut_off=has_cut_off)
+
+    length = max(found.longest_text, pictures.needed_length)
+    likely = at(length, fullest.pictures)
+    is_unread = found.is_sampled and found.sizes_differ and not sizing.is_fixed
+    largest = (sizing.largest,) * max(len(row.pictures) for row in rows) if is_unread else fullest.pictures
+    more_text = max(row.spare for row in found.rows)
+    most = at(length + more_text + max(0, sizing.tokens(largest) - sizing.tokens(fullest.pictures)), largest)
+    is_dropped = has_cut_off and job.vision.overflow == "dropped" and length > job.seq_len
+    sure = fullest.seen if is_unchanged(job) and not is_dropped else ()
+    least = at(fullest.length if found.is_counted and sure == fullest.pictures else max(1, sizing.tokens(sure)), sure)
+
+    length = likely["seq_len"]
     origins = {**job.origins, "seq_len": Origin("file", name, LONGEST_ROW)} if length != job.seq_len else job.origins
-    return job._replace(seq_len=length, origins=origins, pictures=pictures)
+    prompt = _shortest_prompt(job, sizing, rows, length, found.longest_text)
+    bound = Bound(
+        f"its longest row has {length:,} tokens with its pictures",
+        least,
+        _next_step(job, found, is_unread=is_unread),
+        {}
+        if most == likely
+        else {**most, "prompt_tokens": (prompt + _more_image_tokens(sizing, job, most, likely),) * 2},
+    )
+    job = job._replace(**likely, origins=origins, prompt_tokens=(prompt, prompt))
+    return job if least == likely == most else job.with_bound(bound)
+
+
+def _more_image_tokens(sizing: Sizing, job: Job, most: dict[str, Any], likely: dict[str, Any]) -> int:
+    """Return what larger pictures add to every prompt of a batch, which is known only for a batch of one row."""
+    added = sizing.tokens(most["pictures"].pictures) - sizing.tokens(likely["pictures"].pictures)
+    return max(0, min(added, most["seq_len"] - likely["seq_len"])) if job.batch_size == 1 else 0
+
+
+def _within_cut_off(job: Job, sizing: Sizing, length: int, row: RowPictures, *, has_cut_off: bool) -> dict[str, Any]:
+    """Return the job's length and pictures for a row of this length, once the trainer has cut or filled it."""
+    tokens = sizing.tokens(row.pictures)
+    if has_cut_off and job.vision.overflow == "text":
+        length = max(min(length, job.seq_len), tokens)
+    elif has_cut_off and (job.fixed_length or length > job.seq_len):
+        length = job.seq_len
+        if row.pictures and (job.fixed_length or tokens > length):
+            row = row._replace(pictures=(max(row.pictures, key=lambda picture: picture.tokens),), fills=True)
+    return {"seq_len": min(length, _MOST_TOKENS), "pictures": row}
+
+
+def _shortest_prompt(job: Job, sizing: Sizing, rows: Sequence[_Row], length: int, longest_text: int) -> int:
+    """Return the tokens of a batch's rows that no answer covers. In a batch of several, answers start unevenly."""
+    if job.fixed_length:
+        return 0
+    if job.batch_size == 1:
+        return max(0, length - max(longest_text, *(row.learnt for row in rows)))
+    if longest_text or not all(row.has_one_answer for row in rows):
+        return 0
+    return min(row.length - row.learnt - sizing.tokens(row.pictures) + sizing.tokens(row.seen) for row in rows)
+
+
+def _next_step(job: Job, found: Pictures, *, is_unread: bool) -> str:
+    if is_unread or found.missing or found.is_counted:
+        return f"Run it with `preflight try`, or {job.vision.smaller_pictures}."
+    return "Put the model's tokenizer.json beside its config."
 
 
 def _counted(row: PictureRow, sizing: Sizing) -> _Row:
@@ -77,7 +126,10 @@ def _counted(row: PictureRow, sizing: Sizing) -> _Row:
     seen = tuple(picture for picture, size in zip(pictures, sizes) if all(size) or sizing.is_fixed)
     template = _TURN_TOKENS * row.turns + _SYSTEM_PROMPT_TOKENS * sizing.tower.has_system_prompt
     start = sizing.tokens(pictures) + template
-    return _Row(row.place, pictures, seen, start + row.text, start + row.before - _TURN_TOKENS, row.answer)
+    has_one_answer = row.turns <= _TURNS_WITH_ONE_ANSWER
+    learnt = row.answer + _ANSWER_END if has_one_answer else row.text + _TURN_TOKENS * row.turns
+    image_end = start + row.before - _TURN_TOKENS
+    return _Row(row.place, pictures, seen, start + row.text, image_end, row.answer, learnt, has_one_answer)
 
 
 def _note(found: Pictures, sizing: Sizing) -> str:

@@ -33,6 +33,7 @@ class PictureRow(NamedTuple):
     text: int = 0  # in tokens, as are the next two
     before: int = 0  # the text before the last picture
     answer: int = 0
+    spare: int = 0  # what the text may have beyond its estimate
 
 
 class Pictures(NamedTuple):

@@ -47,9 +47,6 @@ def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command:
             yield not_modelled(job.vision.unmodelled, saves_from="training")
         if job.trains and job.task.is_modelled and not job.task.takes_images:
             yield not_modelled(f"images in {job.task.title}", saves_from="training")
-        if job.pictures.gap:
-            next_step = f"Give the data with --data, or {job.vision.smaller_pictures}."
-            yield Gap(NOT_MODELLED, job.pictures.gap, next_step, leaves_out="larger pictures", saves_from="never")
     elif job.images and is_flag:
         yield not_modelled("this model's images", saves_from="training")
     elif is_loaded and job.images is None and data is None and _is_described(job, has_command):

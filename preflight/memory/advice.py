@@ -11,7 +11,6 @@ from preflight.machine.record import Machine
 from preflight.memory.behaviour import behaviour_of
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Advice, Estimate
-from preflight.memory.vision import with_sure_pictures
 from preflight.model.record import Model
 
 Change = Dict[str, Any]  # new values, by the names of the flags
@@ -58,7 +57,6 @@ def smallest_job(job: Job) -> Job:
     # Where code that was not read loads the model, it may quantize it too. Elsewhere, no quantization is the default.
     if job.origins.get("quant", Origin("assumed")).where and job.method != "full":
         cheapest["quant"] = "4bit"
-    job = with_sure_pictures(job)
     evaluation = job.origins.get("eval_batch_size")
     if evaluation and evaluation.kind == "library":  # we only guess that its rows are as long as in training
         job = job._replace(eval_batch_size=None)

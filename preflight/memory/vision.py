@@ -40,22 +40,3 @@ def batch_pictures(shape: Shape, job: Job, rows: int) -> tuple[Picture, ...]:
         return (sizing.picture(_BLANK),)
     pictures = job.pictures.pictures
     return rows * (sizing.filling(pictures[0], job.seq_len) if job.pictures.fills else pictures)
-
-
-def with_sure_pictures(job: Job) -> Job:
-    """The job with only the pictures and the length that its rows are certain to have."""
-    if not job.pictures:
-        return job
-    sure = job.pictures._replace(pictures=job.pictures.sure_pictures, fills=False)
-    return job._replace(seq_len=min(job.seq_len, sure.sure_length), pictures=sure)
-
-
-def with_unread_pictures(job: Job) -> Job | None:
-    """The job with the largest pictures that its rows outside the sample may have, or None where all were seen."""
-    if not (job.pictures and job.pictures.unread):
-        return None
-    added = sum(picture.tokens for picture in job.pictures.unread) - sum(each.tokens for each in job.pictures.pictures)
-    length = job.seq_len + max(0, added)
-    cut_off = job.pictures.cut_off or length
-    pictures = job.pictures._replace(pictures=job.pictures.unread, fills=length > cut_off)
-    return job._replace(seq_len=min(length, cut_off), pictures=pictures)

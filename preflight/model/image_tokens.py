@@ -11,7 +11,7 @@ from preflight.model.record import ImageLimits
 Size = Tuple[int, int]  # width and height, in pixels
 
 _MOST_TILES = 12
-_CANVASES = ((2, 1), (1, 2), (2, 2), (1, 3), (3, 1))  # in tiles, across and down
+_CANVAS_SLACK = 1.1  # of each side, before a canvas is scaled down
 
 
 class Picture(NamedTuple):
@@ -33,8 +33,8 @@ def picture_of(size: Size, tower: Tower, limits: ImageLimits) -> Picture:
         return Picture(1, across * down * tower.merge**2, (across + 1) * down)  # a token ends each line
     patches, per_tile = (tower.side // tower.patch) ** 2, (tower.side // cell) ** 2
     if tower.sizing == "canvas":
-        across, down = _best_canvas(size, tower.side)
-        return Picture(across * down + 1, patches, per_tile + _unpadded(size, across, down, tower.side // cell))
+        across, down = _best_canvas(size, tower)
+        return Picture(across * down + 1, patches, per_tile + _unpadded(size, across, down, tower))
     tiles = _tile_count(size, tower.side, limits.most_tiles or _MOST_TILES) if tower.sizing == "tiles" else 1
     tiles += tiles > 1  # the thumbnail
     return Picture(tiles, patches, tiles * per_tile)
@@ -44,6 +44,10 @@ def largest_picture(tower: Tower, limits: ImageLimits, most_pixels: int | None) 
     """The most that the processor makes of any picture, which may first have been scaled down to `most_pixels`."""
     if tower.sizing == "tiles":
         return picture_of((tower.side * (limits.most_tiles or _MOST_TILES), tower.side), tower, limits)
+    if tower.most_canvas_tiles:  # the most tiles, with the tokens of a canvas that is just not scaled down
+        whole = picture_of((tower.side * len(tower.canvases),) * 2, tower, limits)
+        tokens = math.ceil(whole.patches * tower.most_canvas_tiles * _CANVAS_SLACK**2)
+        return whole._replace(tokens=whole.patches + tokens + max(tower.canvases)[0] * tower.side // tower.patch)
     if tower.sizing != "area":
         side = math.isqrt(most_pixels) if most_pixels and tower.sizing == "edge" else 4 * tower.side
         return picture_of((side, side), tower, limits)
@@ -82,19 +86,23 @@ def _tile_count(size: Size, side: int, most: int) -> int:
     return count
 
 
-def _best_canvas(size: Size, side: int) -> Size:
+def _best_canvas(size: Size, tower: Tower) -> Size:
     def merit(canvas: Size) -> tuple[int, int]:
-        scale = min(tiles * side / pixels for tiles, pixels in zip(canvas, size))
+        scale = min(tiles * tower.side / pixels for tiles, pixels in zip(canvas, size))
         return min(int(size[0] * scale) * int(size[1] * scale), size[0] * size[1]), -canvas[0] * canvas[1]
 
-    return max(_CANVASES, key=merit)
+    return max(((across, down) for down, across in tower.canvases), key=merit)
 
 
-def _unpadded(size: Size, across: int, down: int, per_side: int) -> int:
+def _unpadded(size: Size, across: int, down: int, tower: Tower) -> int:
     """The tokens of a canvas once the padding on both sides is cut off, with one that ends each line."""
+    per_side = tower.side // tower.patch
     (width, height), columns, lines = size, across * per_side, down * per_side
     if width / height > columns / lines:
         lines -= (lines - int(round(height * columns / width, 7))) // 2 * 2
     else:
         columns -= (columns - int(round(width * lines / height, 7))) // 2 * 2
+    ratio = math.sqrt(columns * lines / (tower.most_canvas_tiles * per_side**2)) if tower.most_canvas_tiles else 1
+    if ratio > _CANVAS_SLACK:
+        columns, lines = int(columns // ratio), int(lines // ratio)
     return (columns + 1) * lines

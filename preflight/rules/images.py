@@ -38,7 +38,7 @@ def image_tokens(facts: Facts) -> Iterator[Finding]:
     if not cut:
         return
     row = f"The row at {cut.place}" if cut.place else "A row with one picture"
-    has = f"has {cut.image_tokens:,}" if cut.is_seen else f"may have up to {cut.image_tokens:,}"
+    has = f"has {cut.image_tokens:,}" if cut.is_seen else f"may have {cut.image_tokens:,}"
     in_all = f" (about {cut.row_tokens:,} with its text)" if cut.place else ""
     facts_of_row = f"{row} {has} image tokens{in_all}, and the cut-off is {cut.cut_off:,}."
     longer = describe_changes(job, {"seq_len": -(-cut.row_tokens // _LENGTH_STEP) * _LENGTH_STEP})

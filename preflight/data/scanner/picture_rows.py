@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 import random
-import re
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
+from .guess import guess_tokens
 from .media import has_other_media, pictures_in, size_of
 
 FIRST_PICTURES = 1000  # after these, ever fewer rows are chosen at random
@@ -21,8 +21,6 @@ _MOST_KEPT = 128
 _MOST_WATCHED = 32
 _LONGEST_TOKENIZED = 2**14  # characters; a longer text's count is scaled up
 _MARK = "<image>"
-# Tokenizers give about one token to each of these: a few letters, a digit, a sign, a line's end, a Chinese character.
-_PIECE = re.compile(r"[A-Za-z]{1,7}|[^ ]| {2,}")
 
 
 class Row(NamedTuple):
@@ -32,6 +30,7 @@ class Row(NamedTuple):
     text: int  # in tokens, as are the next two
     before: int  # the text before the last picture
     answer: int
+    spare: int  # what the text may have beyond its estimate
 
     @property
     def area(self) -> float:
@@ -90,7 +89,7 @@ class PictureRows:
             "is_sampled": self.is_sampled,
             "sizes_differ": len({row.sizes[:2] for row in self.rows}) > 1,
             "is_counted": self.tokenizer is not None,
-            "longest_text": self._tokens("\n".join(self.longest_plain)),
+            "longest_text": self._tokens("\n".join(self.longest_plain))[0],
         }
         watched = [path for row in kept for path in self.paths[row.place]][:_MOST_WATCHED]
         return {"has_other_media": self.has_other_media, "pictures": pictures, "watched": watched}
@@ -102,20 +101,23 @@ class PictureRows:
         self.missing += sizes.count((0, 0))
         self.paths[place] = found[0][1]
         text = " ".join(turns)
-        tokens, plain = self._tokens(text), max(1, len(text))
+        (tokens, most), plain = self._tokens(text), max(1, len(text.replace(_MARK, "")))
         before, answer = (
-            tokens * characters // plain for characters in (max(0, text.rfind(_MARK)), len(turns and turns[-1]))
+            min(tokens, tokens * characters // plain)
+            for characters in (max(0, text.rfind(_MARK)), len(turns and turns[-1]))
         )
-        self.rows.append(Row(place, tuple(side for size in sizes for side in size), len(turns), tokens, before, answer))
+        sides = tuple(side for size in sizes for side in size)
+        self.rows.append(Row(place, sides, len(turns), tokens, before, answer, most - tokens))
 
-    def _tokens(self, text: str) -> int:
+    def _tokens(self, text: str) -> tuple[int, int]:
+        """Return the text's likely count of tokens, and its most."""
         plain = text.replace(_MARK, "")
         start = plain[:_LONGEST_TOKENIZED].encode(errors="replace").decode()
         if not start:
-            return 0
-        return math.ceil(
-            len(self.tokenizer.encode(start) if self.tokenizer else _PIECE.findall(start)) * len(plain) / len(start)
-        )
+            return 0, 0
+        counts = (len(self.tokenizer.encode(start)),) * 2 if self.tokenizer else guess_tokens(start)[1:]
+        likely, most = (math.ceil(count * len(plain) / len(start)) for count in counts)
+        return likely, most
 
 
 def _fullest(rows: Sequence[Row]) -> list[Row]:
@@ -128,6 +130,8 @@ def _fullest(rows: Sequence[Row]) -> list[Row]:
             kept.append(row)
     extremes = (
         max(rows, key=lambda row: row.text),
+        max(rows, key=lambda row: row.answer),
+        max(rows, key=lambda row: row.turns),
         max(rows, key=lambda row: row.kind),
         min(rows, key=lambda row: row.area),
     )

@@ -61,12 +61,6 @@ class RowPictures(NamedTuple):
     pictures: tuple[Picture, ...]
     fills: bool = False  # the first is repeated until the row is full
     note: str = ""  # what was assumed about them, for the estimate's caveats
-    gap: str = ""  # why the job may need more than that
-    # The least that the row is certain to hold.
-    sure_pictures: tuple[Picture, ...] = ()
-    sure_length: int = 1
     needed_length: int = 0  # a shorter cut-off would lose image tokens
-    unread: tuple[Picture, ...] = ()  # the most that a row whose pictures were not opened may hold
-    cut_off: int = 0  # that bounds such a row; 0 for none
     cut: Cut | None = None
     sizes_matter: bool = True  # a smaller picture has fewer tokens

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from importlib import import_module
 
+from preflight.job.bounds import Bound
 from preflight.job.images.record import Cut, RowPictures, Vision
 from preflight.job.images.sizing import Sizing
 from preflight.job.record import Job
@@ -12,6 +13,8 @@ from preflight.machine.record import Machine
 from preflight.model.architecture.towers import Tower
 from preflight.model.record import Model
 from preflight.trainers.start import Start, UnknownValueError
+
+_LARGE_PHOTO = (3072, 4096)
 
 
 def with_vision(job: Job, machine: Machine, model: Model, tower: Tower) -> Job:
@@ -33,23 +36,32 @@ def with_vision(job: Job, machine: Machine, model: Model, tower: Tower) -> Job:
 
 def with_unseen_pictures(job: Job, sizing: Sizing) -> Job:
     """Return the job with rows that are full of the largest pictures. With no cut-off, a row has one of them."""
-    largest = sizing.largest
-    tokens, overflow = sizing.tokens([largest]), job.vision.overflow
+    largest, length, overflow = sizing.largest, job.seq_len, job.vision.overflow
+    tokens, is_given = sizing.tokens([largest]), job.origins["seq_len"].kind == "flag"
+    one = RowPictures((largest,), needed_length=tokens, sizes_matter=not sizing.is_square)
+    least = {"pictures": RowPictures(()), **({} if is_given or job.fixed_length else {"seq_len": 1})}
+    next_step = f"Name the data with --data, or {job.vision.smaller_pictures}."
     if job.is_assumed("seq_len"):
         note = f"No picture was seen, so each row is taken to have one of {largest.tokens:,} tokens, the most possible."
-        return job._replace(
-            seq_len=job.seq_len + tokens,
-            pictures=RowPictures((largest,), note=note, needed_length=job.seq_len + tokens),
-        )
+        job = job._replace(seq_len=length + tokens, pictures=one._replace(note=note, needed_length=length + tokens))
+        return job.with_bound(Bound(f"each row has a picture of {largest.tokens:,} tokens", least, next_step))
+
     note = "No picture was seen, so each row is taken to be full of image tokens. That is an upper bound."
-    pictures = RowPictures((largest,), fills=True, note=note, needed_length=tokens, sizes_matter=not sizing.is_square)
-    if tokens > job.seq_len and overflow in ("end", "shared"):
-        is_certain = sizing.is_fixed and is_unchanged(job) and not job.vision.skips_rows
-        pictures = pictures._replace(cut=Cut(job.seq_len, "", largest.tokens, tokens, sizing.is_fixed, is_certain))
-    elif tokens > job.seq_len and overflow != "dropped" and job.origins["seq_len"].kind != "flag":
-        gap = f"no picture was seen, one may take {largest.tokens:,} tokens, and the cut-off doesn't shorten it"
-        pictures = pictures._replace(gap=gap)
-    return job._replace(pictures=pictures)
+    pictures = one._replace(fills=True, note=note, cut=_cut(job, sizing) if overflow in ("end", "shared") else None)
+    # The cut-off bounds nothing where it doesn't shorten a picture.
+    is_open = overflow in ("whole", "text") and tokens > length and not is_given
+    most = {"seq_len": length + tokens, "pictures": one} if is_open else {}
+    bound = Bound(f"its rows have {length:,} tokens, all of them from pictures", least, next_step, most)
+    return job._replace(pictures=pictures).with_bound(bound)
+
+
+def _cut(job: Job, sizing: Sizing) -> Cut | None:
+    """Return the cut of a large picture. One that is too long only if it is very narrow is too rare to warn of."""
+    large = sizing.picture(_LARGE_PHOTO)
+    if sizing.tokens([large]) <= job.seq_len:
+        return None
+    is_certain = sizing.is_fixed and is_unchanged(job) and not job.vision.skips_rows
+    return Cut(job.seq_len, "", large.tokens, sizing.tokens([large]), sizing.is_fixed, is_certain)
 
 
 def is_unchanged(job: Job) -> bool:

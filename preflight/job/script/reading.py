@@ -122,8 +122,8 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
         settings.doubt("trust_remote_code")  # the tokenizer's code may run though the model's doesn't
     if isinstance(facts.get("data"), Const):
         settings.read("data", "load_dataset()", facts["data"])
-    elif "processor" in facts and "data" not in facts and isinstance(facts.get("opened_rows"), Const):
-        settings.read("data", "open()", facts["opened_rows"])  # rows with pictures are often built by hand
+    elif "processor" in facts and "data" not in facts and len(opened := _opened_rows(nodes)) == 1:
+        settings.read("data", "open()", Const(opened.pop()))  # rows with pictures are often built by hand
 
     if ("processor" in facts or tokenizer) and not settings.value("images"):
         settings.put("images", "processor" in facts, "from_pretrained()")
@@ -150,6 +150,16 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
         cell_of_key=state.cell_of_key,
         making=trainer and making_of(state, trainer, walk.sources.trees[0], nodes, has_shell=walk.session.has_magics),
     )
+
+
+def _opened_rows(nodes: Sequence[ast.AST]) -> set[str]:
+    """Return the files of JSON lines that the script opens by their names, to read them."""
+    calls = (node for node in nodes if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "open")
+    given = (
+        [getattr(each, "value", None) for each in (*call.args, *(k.value for k in call.keywords))] for call in calls
+    )
+    read = (values[0] for values in given if values and not any(mode in values for mode in ("w", "a", "wb", "ab")))
+    return {name for name in read if isinstance(name, str) and name.endswith(".jsonl")}
 
 
 def _traits(facts: Mapping[str, Value], tokenizer: Instance | None) -> Iterator[ScriptTrait]:

@@ -43,9 +43,6 @@ class Session:
             return walk.state.new(Instance("ipython"))
         if callee.name == "open":
             is_written = (text_of(call.get("mode", 1)) or "").startswith("w")
-            if not is_written and (text_of(first) or "").endswith(".jsonl") and call.get("mode", 1) != Const("a"):
-                facts = walk.state[walk.state.facts].fields
-                walk.state.note(opened_rows=first if facts.get("opened_rows", first) == first else None)
             return walk.state.new(Instance("file", {"name": first})) if is_written else None
         if callee.name == "chdir":
             self._move(text_of(first))

@@ -93,7 +93,7 @@ def _patches(context: Context, text: Context, tape: Tape, tower: Tower) -> Tenso
         return ops.copy(patches)
     positioned = ops.add(patches, Tensor(tape, 1, table.dtype, None))
     # CLIP's first norm comes before the layers, so that autocast makes all their inputs fp32.
-    return ops.autocast_up(positioned) if tower.keeps_states and tower.norm == "layer" else positioned
+    return ops.autocast_up(positioned) if tower.keeps_states and tower.class_token else positioned
 
 
 def _input_gets_gradient(text: Context, tower: Tower) -> bool:

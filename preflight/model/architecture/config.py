@@ -62,8 +62,8 @@ _LEFT_OUT = {
     "llama": {**_LLAMA, "intermediate_size": 11008},
     "mistral": {**_LLAMA, "intermediate_size": 14336, "num_key_value_heads": 8},
 }
+_USUAL_SIGLIP = {"num_hidden_layers": 26, "hidden_size": 1152, "intermediate_size": 4304}
 _USUAL_TOWER = {"num_hidden_layers": 24, "hidden_size": 1024, "intermediate_size": 4096}
-_CANVASES = [[336, 672], [672, 336], [672, 672], [1008, 336], [336, 1008]]
 _SAME_FAMILY = {
     "qwen3_5_text": "qwen3_5",
     "qwen3_5_moe_text": "qwen3_5_moe",
@@ -291,12 +291,14 @@ def _composite(config: Config) -> Shape | None:
     if shape is None:
         return None
     fields: Fields = {"tower": name}
-    vision = _vision_layers(config, fields, _USUAL_TOWER)
+    vision = _vision_layers(config, fields, _USUAL_SIGLIP if name == "siglip_canvas" else _USUAL_TOWER)
     tower, width = TOWERS[name], fields["vision_hidden"]
     patch, merge = _count(vision, "patch_size") or tower.patch, fields.get("vision_merge") or tower.merge
-    positions = ((_count(vision, "image_size") or tower.side) // patch) ** 2 + 1
+    positions = ((_count(vision, "image_size") or tower.side) // patch) ** 2 + tower.class_token
     # Per channel, beside the patch embedding: the class token, the position table, biases and norms.
-    per_channel = {"intern": positions + 2 + 2 * merge**2, "pixtral": 2}.get(name, positions + 5)
+    per_channel = {"intern": positions + 2 + 2 * merge**2, "pixtral": 2, "siglip_canvas": positions + 3}.get(
+        name, positions + 5
+    )
     rest = width * (3 * patch**2 + per_channel) + (shape.hidden if tower.sizing == "canvas" else 0)
     return checked_shape(shape._replace(**fields, vision_merged=width * merge**2, vision_mergers=1, vision_rest=rest))
 
@@ -305,10 +307,16 @@ def _has_usual_tower(config: Config, name: str) -> bool:
     vision = _section(config, "vision_config")
     if name == "intern":
         return not vision.get("use_qk_norm") and config.get("downsample_ratio", 0.5) == 0.5
-    is_clip = vision.get("model_type", "clip_vision_model") == "clip_vision_model"
-    canvases = config.get("image_grid_pinpoints") or _CANVASES
+    tower = TOWERS[name]
+    if tower.most_canvas_tiles:
+        is_usual = vision.get("model_type", "siglip_vision_model") == "siglip_vision_model"
+        is_usual &= config.get("vision_aspect_ratio", "anyres_max_9") == "anyres_max_9"
+        is_usual &= not vision.get("vision_use_head", bool(vision))
+    else:
+        is_usual = name == "pixtral" or vision.get("model_type", "clip_vision_model") == "clip_vision_model"
+    canvases = [[tiles * tower.side for tiles in canvas] for canvas in tower.canvases]
     has_one_output = not isinstance(config.get("vision_feature_layer"), list)
-    return has_one_output and (name == "pixtral" or (is_clip and canvases == _CANVASES))
+    return is_usual and has_one_output and (config.get("image_grid_pinpoints") or canvases) == canvases
 
 
 _FAMILY_READERS: Mapping[str, Callable[[Config, Fields], None]] = {
@@ -333,6 +341,7 @@ _FAMILY_READERS: Mapping[str, Callable[[Config, Fields], None]] = {
 _COMPOSITES: Mapping[str, tuple[str, str]] = {  # the tower, and the text model where the config names none
     "llava": ("clip", "llama"),
     "llava_next": ("clip_canvas", "llama"),
+    "llava_onevision": ("siglip_canvas", "qwen2"),
     "internvl": ("intern", "qwen2"),
     "mistral3": ("pixtral", "mistral"),
 }

@@ -42,6 +42,8 @@ class Tower(NamedTuple):
     # canvas: the grid that keeps most pixels, less its padding, and a thumbnail; edge: within `side`
     sizing: Literal["area", "square", "tiles", "canvas", "edge"] = "square"
     pixels: tuple[int, int] = (0, 0)  # that range, in the preprocessor configs that its models are published with
+    canvases: tuple[tuple[int, int], ...] = ()  # in tiles, down and across; of equal ones, the first is taken
+    most_canvas_tiles: int = 0  # a canvas with the tokens of more is scaled down
     markers: int = 2  # the tokens around a picture's own
     has_system_prompt: bool = False  # its usual chat templates add one to a row that has none
 
@@ -87,7 +89,15 @@ _QWEN3 = _QWEN2._replace(
 TOWERS: Mapping[str, Tower] = {
     "siglip": Tower(_PROJECTIONS, _MLP, pools=True, is_seen_both_ways=True, merge=4, side=896, markers=4),
     "clip": _CLIP,
-    "clip_canvas": _CLIP._replace(sizing="canvas"),
+    "clip_canvas": _CLIP._replace(sizing="canvas", canvases=((1, 2), (2, 1), (2, 2), (3, 1), (1, 3))),
+    "siglip_canvas": _CLIP._replace(
+        activation="gelu",
+        class_token=False,
+        side=384,
+        sizing="canvas",
+        canvases=tuple((down, across) for down in range(1, 7) for across in range(1, 7)),
+        most_canvas_tiles=9,
+    ),
     "intern": Tower(
         tuple(f"attention.{name}" for name in ("q_proj", "k_proj", "v_proj", "projection_layer")),
         _MLP,
