@@ -14,6 +14,7 @@ from preflight.job.layer import Request
 from preflight.machine.interpreter import Interpreter, find_interpreter
 from preflight.machine.system import ProbeError
 from preflight.model.record import Model
+from preflight.tasks import task_named
 
 
 def find_data(
@@ -36,7 +37,7 @@ def find_data(
         return scan_data(
             paths,
             _named_columns(request),
-            _with_pictures(_reader(model), request, model),
+            _with_pictures(_reader(model), request, model)._replace(prompts_only=_generates(request)),
             _interpreter(python, running),
         )
     except InputError as error:
@@ -55,6 +56,10 @@ def _named_columns(request: Request) -> tuple[str, ...]:
     if "data_columns" in request.layer:
         return tuple(request.layer["data_columns"].value)
     return request.arguments.text_columns
+
+
+def _generates(request: Request) -> bool:
+    return "objective" in request.layer and task_named(request.layer["objective"].value).generates
 
 
 def _reader(model: Model | None) -> Reader:

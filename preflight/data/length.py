@@ -67,12 +67,15 @@ def _at_the_cut_off(job: Job) -> Job:
 
 def _with_length(job: Job, data: Data, tokens: int) -> Job:
     # Text may still be truncated where we can't see it, so what follows from its length alone is never an error.
-    origin = Origin("file" if data.tokenized or not job.is_assumed("seq_len") else "assumed", data.name, LONGEST_ROW)
+    is_whole = data.tokenized or (job.generation and not job.invocation.call)
+    origin = Origin("file" if is_whole or not job.is_assumed("seq_len") else "assumed", data.name, LONGEST_ROW)
     return job._replace(seq_len=min(tokens, _MOST_TOKENS), origins={**job.origins, "seq_len": origin})
 
 
 def _has_cut_off(job: Job, request: Request, data: Data) -> bool:
     """Return whether rows are cut to the job's length, for certain or by a likely cut-off seen in the script."""
+    if job.generation and not job.generation.cuts_prompts:
+        return job.origins["seq_len"].kind == "flag"
     return not job.is_assumed("seq_len") or ("seq_len" in request.layer and not data.tokenized)
 
 

@@ -27,6 +27,7 @@ class Reader(NamedTuple):
     tokenizer_file: str | None = None
     picture_folders: tuple[str, ...] | None = None  # where relative paths start; None if the model takes no pictures
     expects_pictures: bool = False  # the job says that the rows have some, in whichever column
+    prompts_only: bool = False  # the job generates its answers
 
 
 class _NotScannedError(Exception):
@@ -42,6 +43,7 @@ def scan_data(paths: Sequence[str], columns: Sequence[str], reader: Reader, targ
     order = {
         "files": files,
         "columns": list(columns),
+        "prompts_only": reader.prompts_only,
         "embedding_rows": reader.embedding_rows,
         "tokenizer": reader.tokenizer_file,
         "pictures": _picture_search(reader, files),

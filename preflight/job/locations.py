@@ -14,7 +14,7 @@ from preflight.job.record import Origin
 from preflight.machine.disks import probe_disks
 from preflight.machine.record import Machine
 from preflight.model.find import find_model
-from preflight.model.record import Model
+from preflight.model.record import Model, RewardModel, last_part_of
 from preflight.model.sources.caches import download_folder, expand_home, files_folder
 from preflight.trainers import trainer_named
 
@@ -53,7 +53,7 @@ def _named_model(name: str, given: Request, env: Mapping[str, str], machine: Mac
     except InputError:
         if not may_be_absent or os.path.exists(expand_home(name, env)):
             raise
-    last_part = name.replace("\\", "/").rstrip("/").rpartition("/")[2]
+    last_part = last_part_of(name)
     return Model(last_part, skipped=(Skip("model", f"the folder {last_part} is not here"),))
 
 
@@ -79,6 +79,17 @@ def _as_loaded(name: str, given: Request, env: Mapping[str, str], machine: Machi
 
 def _is_own(model: Model) -> bool:
     return model.found_in is not None and not model.copy_of
+
+
+def with_reward_models(model: Model, request: Request, env: Mapping[str, str]) -> Model:
+    """Return the model with those of the job's reward models whose shapes are known."""
+    rewards = []
+    for name in request.layer["reward_models"].value if "reward_models" in request.layer else ():
+        with suppress(InputError):
+            found = find_model(name, _with_cache_dir(request, env))
+            if found.shape and not (found.shape_is_inferred or found.is_borrowed):
+                rewards.append(RewardModel(last_part_of(name), found.shape, found.dtype, found.quantization))
+    return model._replace(rewards=tuple(rewards))
 
 
 def with_disks(machine: Machine, request: Request, env: Mapping[str, str]) -> Machine:

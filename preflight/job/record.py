@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Mapping, NamedTuple
 
 from preflight.base.gaps import Gap
 from preflight.job.bounds import Bound
+from preflight.job.generation import Generation
 from preflight.job.images.record import RowPictures, Vision
 from preflight.job.invocation import Invocation
 from preflight.job.training_arguments import TrainingArguments
@@ -71,6 +72,7 @@ class Job(NamedTuple):
     mixed_precision: MixedPrecision = "bf16"
     batch_size: int = 1
     seq_len: int = 512
+    completion_len: int | None = None  # None: the job generates nothing
     grad_accum: int = 1
     lora_rank: int = 8
     lora_dropout: float = 0.0
@@ -112,6 +114,8 @@ class Job(NamedTuple):
     origins: Mapping[str, Origin] = MappingProxyType({})
     images: bool | None = None  # its rows have images
     picture_folders: tuple[str, ...] = ()  # where their relative paths start, in the order of the trainer's search
+    reward_models: tuple[str, ...] = ()  # their names or folders
+    generation: Generation | None = None  # None where it generates nothing, or in a way that isn't modelled
     vision: Vision = Vision()
     pictures: RowPictures | None = None  # None where the memory figure is for text
     other_method: str = ""  # the name of a way of tuning that isn't modelled; `method` is judged in its place
@@ -134,6 +138,8 @@ class Job(NamedTuple):
     @property
     def passes(self) -> str:
         """The module that traces the job's step. It is empty for next-token prediction, and where none is known."""
+        if self.task.generates and not self.generation:
+            return ""
         return self.trainer_spec.passes.get(self.objective, self.task.passes)
 
     @property
@@ -169,6 +175,7 @@ DERIVED_FIELDS = (
     "unmodelled",
     "may_need_more",
     "invocation",
+    "generation",
     "vision",
     "pictures",
     "prompt_tokens",

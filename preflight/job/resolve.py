@@ -65,6 +65,10 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
         invocation=request.invocation,
     )
     job = _completed(job.with_gaps(*request.gaps), machine, model)
+    if job.trains and job.task.generates and trainer.generation:
+        from preflight.trainers.generation import with_generation
+
+        job = with_generation(job, machine, model)
     if model and (tower := tower_of(model.shape)):
         from preflight.job.images.unseen import with_vision
 

@@ -86,9 +86,9 @@ def _changed(job: Job, settings: Change) -> Job:
 
 def _changes(job: Job, machine: Machine, model: Model) -> Iterator[Change]:
     """The changes that save memory, least harmful first: those that cost time, then those that alter the result."""
-    if job.batch_size > 1:
+    if job.batch_size > 1 and not (job.generation and job.generation.steps):  # else its groups could break
         yield _smaller_batch(job, 1)
-    if job.trains and (job.eval_batch_size or 0) > 1:
+    if job.trains and (job.eval_batch_size or 0) > 1 and not job.generation:  # there it holds whole groups
         yield {"eval_batch_size": 1}
     if job.method in ("lora", "full") and not job.gradient_checkpointing:
         yield {"gradient_checkpointing": True}
@@ -112,9 +112,10 @@ def _changes(job: Job, machine: Machine, model: Model) -> Iterator[Change]:
         yield {"method": "lora", "lora_targets": job.lora_targets}
     if job.quant != "4bit" and not model.quantization:
         yield _four_bit(job)
-    length = job.seq_len // 2
+    name = "completion_len" if job.generation else "seq_len"
+    length = (getattr(job, name) or 0) // 2
     while length >= max(_SHORTEST_ADVISED, job.pictures.needed_length if job.pictures else 0):
-        yield {"seq_len": length}
+        yield {name: length}
         length //= 2
 
 

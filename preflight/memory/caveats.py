@@ -44,6 +44,10 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append(f"The {resolved.shape.family} family was never measured on a GPU.")
     if tower := tower_of(resolved.shape):
         caveats += _of_pictures(resolved, tower)
+    if job.generation and job.generation.colocated:
+        caveats.append("vLLM's share was never measured: it is counted from its settings.")
+    elif job.generation and job.generation.uses_vllm:
+        caveats.append("vLLM's server isn't checked. It must be running, on GPUs other than this job's.")
     if resolved.kernel == "flash":
         caveats.append("flash-attn's kernels were never measured.")
     if resolved.quantization and resolved.quantization.method in _PACKINGS:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from preflight.job.record import Job
 from preflight.job.techniques import Techniques, is_dequantized, techniques_of
@@ -12,7 +12,7 @@ from preflight.memory.vision import as_loaded
 from preflight.model.architecture.families import FAMILIES, Family
 from preflight.model.architecture.history import history_of
 from preflight.model.architecture.shape import Shape
-from preflight.model.record import Model, Quantization
+from preflight.model.record import Model, Quantization, RewardModel
 
 Kernel = Literal["eager", "sdpa", "flash"]
 
@@ -32,6 +32,8 @@ class ResolvedJob(NamedTuple):
     kernel: Kernel
     checkpointing: bool
     techniques: Techniques
+    card_size: int = 0  # in bytes; zero where it is unknown
+    rewards: tuple[Any, ...] = ()  # a ResolvedJob for each reward model
 
     @property
     def autocast(self) -> str | None:
@@ -59,7 +61,16 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
         kernel=_attention_kernel(machine, shape, family, job, behaviour),
         checkpointing=job.trains and wants_checkpoints and "checkpointing-stub" not in model.traits,
         techniques=techniques_of(job, machine, model),
+        card_size=((gpu and (gpu.total_mib or gpu.free_mib)) or 0) * 2**20,
+        rewards=tuple(_reward_model(machine, reward, job, gpu) for reward in model.rewards if job.generation),
     )
+
+
+def _reward_model(machine: Machine, reward: RewardModel, job: Job, gpu: Gpu | None) -> ResolvedJob:
+    asked = job.generation and job.generation.reward_dtype
+    dtype: Any = (reward.dtype or "fp32") if asked == "auto" else asked or job.dtype
+    frozen = Job(method="inference", dtype=dtype, attn=job.attn)
+    return resolve_choices(machine, Model(reward.name, quantization=reward.quantization), reward.shape, frozen, gpu)
 
 
 def _as_installed(machine: Machine, shape: Shape) -> tuple[Behaviour, Family]:

@@ -68,6 +68,15 @@ class ImageLimits(NamedTuple):
     pans_and_scans: bool = False  # it adds crops of a wide or tall picture
 
 
+class RewardModel(NamedTuple):
+    """Another model that the job loads, to score completions."""
+
+    name: str  # the last part of its id or its folder
+    shape: Shape
+    dtype: str | None = None
+    quantization: Quantization | None = None
+
+
 class Model(NamedTuple):
     name: str
     found_in: Place | None = None  # None: the hub could not be asked, and `skipped` says why
@@ -94,6 +103,7 @@ class Model(NamedTuple):
     copy_of: str | None = None  # the catalogue's model that stands in for it, because their names are alike
     folder: str | None = None  # where its config and tokenizer files are on this machine; never in a report
     image_limits: ImageLimits | None = None  # None unless it has a tower, and its files were read
+    rewards: tuple[RewardModel, ...] = ()  # those of the job's that were found
 
     @property
     def is_borrowed(self) -> bool:
@@ -109,3 +119,8 @@ class Model(NamedTuple):
         if self.weights and self.weights.embedding_rows:
             return self.weights.embedding_rows
         return self.shape.vocab if self.shape else None
+
+
+def last_part_of(name: str) -> str:
+    """Return a model's name without its owner, or a folder's without the path to it."""
+    return name.replace("\\", "/").rstrip("/").rpartition("/")[2]

@@ -1,7 +1,7 @@
-"""Group relative policy optimization: the model generates answers, and learns from their rewards."""
+"""GRPO, and RLOO: the model generates completions, and learns from their rewards."""
 
 from __future__ import annotations
 
 from preflight.tasks.spec import Task
 
-SPEC = Task("GRPO")
+SPEC = Task("GRPO", loss="log-probabilities", passes="preflight.memory.objectives.grpo", generates=True)

@@ -18,4 +18,5 @@ class Task(NamedTuple):
     takes_images: bool = False  # its passes over rows with pictures are modelled
     keeps_dropout: bool = True
     passes: str = ""  # the module whose `PASSES` traces its step, where its trainer names none
+    generates: bool = False  # it learns from its own completions, and is modelled where its trainer says how
     trl_trainer: str = ""  # the class that runs it where transformers' Trainer can't

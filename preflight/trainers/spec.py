@@ -109,6 +109,7 @@ class Trainer(NamedTuple):
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer
     takes_liger: bool = True
     gaps: Callable[[Job, Machine, Model | None], Iterable[Gap]] = lambda job, machine, model: ()  # in any job of its
+    generation: str = ""  # the module whose `generating(start)` gives the job with its way of generating
     techniques: str = ""  # the module whose `techniques(start)` gives what it does to the tensors
     is_modelled: bool = True  # false where the plain Trainer stands in for it in memory
     is_rehearsed: bool = True  # false where a rehearsal runs only the libraries under it

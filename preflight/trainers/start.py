@@ -88,14 +88,14 @@ class Start(NamedTuple):
 
     def place(self, key: str) -> str:
         """Return the key as the user knows it, such as "template in train.yaml" or "--template in the command"."""
-        origin = self._origin(key)
+        origin = self.origin(key)
         return origin._replace(key=origin.key + key).place
 
     def setting(self, keys: Mapping[str, Any]) -> str:
         """Return keys and values as the user would type them, such as "`template: qwen` in train.yaml"."""
-        return written(self.job, self._origin(next(iter(keys))), dict(keys))
+        return written(self.job, self.origin(next(iter(keys))), dict(keys))
 
-    def _origin(self, key: str) -> Origin:
+    def origin(self, key: str) -> Origin:
         invocation = self.invocation
         if key in invocation.typed or not invocation.file:
             return FROM_COMMAND._replace(key=self.job.trainer_spec.flag_start)

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from typing import IO, Any, Callable, Iterator, Mapping, Sequence, cast
 
 from .json_rows import json_rows
-from .layouts import KNOWN_COLUMNS, layout_of, plain_name
+from .layouts import KNOWN_COLUMNS, PROMPTS, layout_of, plain_name
 from .picture_rows import PictureRows
 from .rows import Flaw, RefusedError, Rows, UnreadableError
 from .summary import Summary
@@ -42,7 +42,7 @@ def scan_files(order: Mapping[str, Any], tokenizer: Any, progress: Callable[[int
         outside_before = summary.rows_with("outside")
         with open(path, "rb") as file:
             is_named = len(paths) > 1 or _is_cache(path)
-            for _ in _scan_file(file, order["files"][path], order["columns"], summary, is_named):
+            for _ in _scan_file(file, order["files"][path], order, summary, is_named):
                 progress(done + file.tell())
         done += os.path.getsize(path)
         if _is_cache(path):
@@ -52,15 +52,16 @@ def scan_files(order: Mapping[str, Any], tokenizer: Any, progress: Callable[[int
 
 
 def _scan_file(
-    file: io.BufferedReader, form: str, named: Sequence[str], summary: Summary, is_named: bool
+    file: io.BufferedReader, form: str, order: Mapping[str, Any], summary: Summary, is_named: bool
 ) -> Iterator[None]:
     """Add the file's rows to the summary, and yield now and then so that progress can be shown."""
-    name = os.path.basename(file.name)
+    name, named = os.path.basename(file.name), order["columns"]
     unit, suffix = "row" if form in COLUMNAR else "line", f" of {name}" if is_named else ""
     rows = _ending_in_flaw(_rows(file, form, named, bool(summary.pictures)), summary, name)
     first = list(islice(rows, _ROWS_FOR_LAYOUT))
     columns = {column: None for _, row in first if isinstance(row, dict) for column in row}
-    layout = layout_of(columns, named)
+    takes_prompts = order.get("prompts_only") and "prompt" in columns and not named
+    layout = PROMPTS if takes_prompts else layout_of(columns, named)
     meant = None if layout or named else layout_of([plain_name(column) for column in columns], ())
     if meant:
         layout = meant

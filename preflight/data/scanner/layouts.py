@@ -18,6 +18,7 @@ _PREFERENCE = Layout(
     ("rejected", "chosen"),
     ("system", "prompt", "instruction", "input", "question", "conversations"),
 )
+PROMPTS = Layout("prompts", ("prompt",))  # of a job that generates its answers, whatever else the rows have
 _CONTEXT = ("system", "history", "input", "context")
 # The first whose columns are all there is taken.
 LAYOUTS = (

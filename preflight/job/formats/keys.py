@@ -107,6 +107,18 @@ def implied(setting: str, default: Any = None, name: str = "") -> Key:
     return Key(name, setting, write=lambda value: {}, default=default)
 
 
+def reward_models(name: str, is_model: Callable[[str], bool] = lambda word: True) -> Key:
+    """Return the row for a key that names one reward model or several."""
+
+    def read(reading: Reading, key: str) -> None:
+        value = reading.get(key)
+        words = (str(word) for word in (value if isinstance(value, list) else [value]) if word is not None)
+        if names := tuple(filter(is_model, words)):
+            reading.decide("reward_models", names, key)
+
+    return Key(name, read=read)
+
+
 def not_modelled(feature: str, *names: str, only_saves: bool = False, saves_from: SavesFrom = "loading") -> list[Key]:
     """Return the rows for a feature that isn't modelled. By default it may change memory either way, from the start."""
 

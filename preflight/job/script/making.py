@@ -50,12 +50,20 @@ def making_of(
     return Making(Symbol(trainer.base).name, call, frozenset(assigned))
 
 
+def _model_names(values: Sequence[Value]) -> dict[str, list[str]]:
+    """Return the strings that are written like a model's id or folder. Any other may be a secret."""
+    texts = (value.value for value in values if isinstance(value, Const) and isinstance(value.value, str))
+    names = [text for text in texts if re.fullmatch(r"[\w.~-]*(/[\w.-]+)+/?", text)]
+    return {"models": names} if names else {}
+
+
 def _passed(state: State, value: Value, keeps_files: bool) -> Passed:
     items, thing = items_of(value), state.thing(value)
     if items is not None:
-        return Passed("list", details={"length": len(items)})
+        models = {"has_model": True} if any(getattr(state.thing(item), "kind", "") == "model" for item in items) else {}
+        return Passed("list", details={"length": len(items), **models, **_model_names(items)})
     if isinstance(value, Const):
-        return Passed("none" if is_none(value) else "constant")
+        return Passed("none" if is_none(value) else "constant", details=_model_names([value]))
     if thing is None:
         return Passed("function" if isinstance(value, Function) else "")
     if thing.kind == loaded_data.KIND:

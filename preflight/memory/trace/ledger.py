@@ -17,6 +17,7 @@ Part = Literal[
     "kv_cache",
     "weight_copies",
     "workspace",
+    "vllm",
 ]
 
 _SEGMENT_STEP = 2 * 2**20

@@ -37,11 +37,13 @@ SPEC = Trainer(
     adjust_arguments=adjust_arguments,
     default_epochs=1,
     chooses_bf16=True,
+    generation="preflight.trainers.axolotl.generation",
     rules=(
         "preflight.trainers.axolotl.parser",
         "preflight.trainers.axolotl.rules",
         "preflight.trainers.axolotl.model_rules",
         "preflight.trainers.axolotl.plugin_rules",
+        "preflight.trainers.generation",
     ),
     loads_straight_to_gpu=True,
     sets_pad_token=True,

@@ -16,6 +16,7 @@ from preflight.job.formats.keys import (
     not_modelled,
     plain,
     read_elsewhere,
+    reward_models,
     saves_memory,
     switch,
 )
@@ -212,6 +213,7 @@ KEYS = (
     choice("rl", "objective", _TASK_BY_RL),
     switch("reward_model", "objective", "reward"),
     switch("process_reward_model", "objective", "reward"),
+    reward_models("trl.reward_funcs", lambda name: "/" in name),  # the others are functions
     *plugins.KEYS,
     Key("processor_type", "images", _read_processor, default=False),
     Key("eval_sequence_len", read=_read_length),

@@ -65,7 +65,12 @@ SPEC = Trainer(
     completion="preflight.trainers.swift.completion",
     default_logging_steps=5,
     chooses_bf16=True,
-    rules=("preflight.trainers.swift.parser", *(f"preflight.trainers.swift.rules.{topic}" for topic in _RULES)),
+    generation="preflight.trainers.swift.generation",
+    rules=(
+        "preflight.trainers.swift.parser",
+        "preflight.trainers.generation",
+        *(f"preflight.trainers.swift.rules.{topic}" for topic in _RULES),
+    ),
     loads_straight_to_gpu=True,
     asks_to_trust_code=False,
     sets_pad_token=True,

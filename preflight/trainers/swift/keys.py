@@ -17,7 +17,9 @@ from preflight.job.formats.keys import (
     implied,
     not_modelled,
     plain,
+    preferred,
     read_elsewhere,
+    reward_models,
     saves_memory,
 )
 from preflight.job.formats.reading import Reading
@@ -264,6 +266,8 @@ TRANSFORMERS_KEYS = (
     Key("num_labels", "objective", _read_classes),
     Key("task_type", "objective", _read_task_type),
     choice("rlhf_type", "objective", TASK_BY_RLHF_TYPE),
+    preferred("max_completion_length", "completion_len"),
+    reward_models("reward_model"),
     Key("use_liger", "loss", _read_liger),
     Key("deepspeed", "parallel", _read_deepspeed, _write_parallel),
     Key("fsdp", "strategy", _read_fsdp),

@@ -68,7 +68,12 @@ SPEC = Trainer(
     overrule=_overrule,
     default_logging_steps=None,
     chooses_bf16=True,
-    rules=("preflight.trainers.trl.parser", *(f"preflight.trainers.trl.rules.{topic}" for topic in _RULES)),
+    generation="preflight.trainers.trl.generation",
+    rules=(
+        "preflight.trainers.trl.parser",
+        "preflight.trainers.generation",
+        *(f"preflight.trainers.trl.rules.{topic}" for topic in _RULES),
+    ),
     asks_to_trust_code=False,
     prepares_adapters=True,
     sets_pad_token=True,

@@ -16,6 +16,7 @@ from preflight.job.formats.keys import (
     plain,
     preferred,
     read_elsewhere,
+    reward_models,
     saves_memory,
     unknown_keys,
 )
@@ -144,6 +145,8 @@ KEYS = (
     alias("model_init_kwargs.trust_remote_code", "trust_remote_code"),
     Key("num_processes", "gpus", read_processes, is_plain=True),
     Key("", "objective", _read_task),
+    preferred("max_completion_length", "completion_len"),
+    reward_models("reward_model_name_or_path"),
     *saves_memory(
         "the saving of a reference model", "precompute_ref_log_probs", "reference_free", saves_from="loading"
     ),

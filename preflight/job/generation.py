@@ -1,0 +1,54 @@
+"""How a job that learns from its own completions generates and scores them."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+# How the logits are divided by the temperature. A kernel does that as it reads them, and tiles never hold them all.
+Scaling = Literal["copy", "in-place", "kernel", "tiles"]
+
+
+class Sampling(NamedTuple):
+    """The steps between a row's logits and its next token. Each makes a tensor as wide as the vocabulary."""
+
+    has_temperature: bool = False
+    has_penalty: bool = False
+    has_top_k: bool = False
+    has_top_p: bool = False
+    has_min_p: bool = False
+
+
+class Colocated(NamedTuple):
+    """vLLM on the job's own GPUs."""
+
+    share: float  # of each card's whole memory
+    share_key: str
+    length_key: str  # that limits the longest sequence for which it needs room; empty where no key does
+    length: int = 0  # zero for the model's own limit
+    ranks: int = 1  # over which it splits the model
+    sleeps: bool = False  # it gives its share back while the model trains
+    offloads_weights: bool = False  # the trainer's go to host RAM while it generates
+    offloads_optimizer: bool = False
+
+
+class Generation(NamedTuple):
+    """The job's `seq_len` is then its longest prompt, and `completion_len` the limit of each completion."""
+
+    steps: int = 0  # training batches that are generated at once; zero for those of one optimizer step
+    rows: int = 0  # on each GPU, where a key fixes them in place of `steps`
+    pad_multiple: int = 1  # of the prompts and of the completions, each by itself
+    cuts_prompts: bool = False
+    sampling: Sampling = Sampling()
+    drops: bool = True  # the model stays in training mode as it generates
+    uses_vllm: bool = False
+    colocated: Colocated | None = None
+    gathered_share: float = 1.0  # of the weights that ZeRO-3 has split, in order to generate or to update vLLM
+
+    scaling: Scaling = "copy"
+    keeps_output: bool = False  # a variable holds the undivided logits
+    entropy_rows: Literal["none", "128", "sequence"] = "none"  # of the logits, at a time
+    scores_first: bool = False  # a pass without gradients gives the old or the reference log-probabilities
+    has_reference: bool = False
+    reference_dtype: str = ""  # where that is not the model's
+    spare_copies: int = 0  # of the model, which are loaded and never used
+    reward_dtype: str = ""  # empty for the model's; "auto" for each reward model's own

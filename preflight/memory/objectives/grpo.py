@@ -1,0 +1,187 @@
+"""GRPO and RLOO: generate completions, score them without gradients, and then train on a batch of them."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from typing import Iterator, Mapping
+
+from preflight.job.generation import Generation
+from preflight.memory.generation import generate, padded, vllm_size, with_length
+from preflight.memory.loading import load_and_prepare
+from preflight.memory.module_group import ModuleGroup, whole_model
+from preflight.memory.network.context import Context
+from preflight.memory.network.fused_losses import trl_loss
+from preflight.memory.network.head import Head, logits_of
+from preflight.memory.network.model import run_body
+from preflight.memory.passes import Passes
+from preflight.memory.resolved_job import ResolvedJob
+from preflight.memory.trace import ops
+from preflight.memory.trace.autograd import Tape, Tensor, apply, record
+from preflight.memory.trace.ledger import Ledger, Part
+
+_ENTROPY_CHUNK = 128
+_SHARDING = ("zero3", "fsdp")
+
+
+def _generation(resolved: ResolvedJob) -> Generation:
+    return resolved.job.generation or Generation()
+
+
+def _copies_model(resolved: ResolvedJob) -> bool:
+    return _generation(resolved).has_reference and resolved.job.method == "full"
+
+
+def _kept(resolved: ResolvedJob) -> Mapping[Part, int]:
+    job, generation = resolved.job, _generation(resolved)
+    weights = sum(_weights(reward, has_head=False) for reward in resolved.rewards)
+    if _copies_model(resolved) and (reference := _reference(resolved)).job.dtype != job.dtype:
+        weights += _weights(reference) - _weights(resolved)  # a copy of the model is counted already
+    weights += generation.spare_copies and generation.spare_copies * _weights(resolved)
+    vllm = generation.colocated
+    return {
+        "weights": weights // job.gpus if job.strategy == "zero3" else weights,
+        "vllm": vllm_size(resolved, vllm) if vllm and not vllm.sleeps else 0,
+    }
+
+
+def _weights(resolved: ResolvedJob, *, has_head: bool = True) -> int:
+    return load_and_prepare(resolved, whole_model(resolved.shape)._replace(head=has_head), None).weights
+
+
+def _reference(resolved: ResolvedJob) -> ResolvedJob:
+    """The model that scores first. DeepSpeed and FSDP cast a reference as they do the model."""
+    job, dtype = resolved.job, _generation(resolved).reference_dtype
+    if not (dtype and _copies_model(resolved)) or job.strategy not in (None, "ddp"):
+        return resolved
+    return resolved._replace(job=job._replace(dtype=dtype))  # type: ignore[arg-type]
+
+
+def _before(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger) -> None:
+    job, generation = resolved.job, _generation(resolved)
+    if job.strategy and not modules.head:  # the same GPU, traced again for a later moment
+        return
+    rows = generation.rows or job.batch_size * (generation.steps or job.grad_accum)
+    # It generates between optimizer steps, when there are no gradients. ZeRO-3 keeps their buffer.
+    is_between_steps = rows // job.batch_size % job.grad_accum == 0 and job.strategy != "zero3"
+    with _without(ledger, ["gradients"] if is_between_steps else []):
+        _complete_and_score(resolved, modules, ledger, rows, job.batch_size)
+
+
+def _complete_and_score(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, rows: int, batch: int) -> None:
+    job, generation = resolved.job, _generation(resolved)
+    tape = Tape(ledger, resolved.autocast, records=False)
+    ledger.moment = "gathering the weights"
+    gathered = generation.gathered_share * _weights(resolved) if job.strategy == "zero3" else 0
+    whole = tape.block(max(0, int(gathered) - ledger.live.get("weight_copies", 0)), "weight_copies")
+    if not generation.uses_vllm:
+        generate(resolved, generation, modules, ledger, rows)
+    del whole
+    if (vllm := generation.colocated) and vllm.sleeps:
+        ledger.moment = "generating with vLLM"
+        moved: list[Part] = ["weights", "adapters"] if vllm.offloads_weights else []
+        with _without(ledger, [*moved, "optimizer"] if vllm.offloads_optimizer else moved):
+            ledger.change("vllm", vllm_size(resolved, vllm))
+            ledger.change("vllm", -vllm_size(resolved, vllm))
+
+    if generation.scores_first:
+        ledger.moment = "scoring the completions"
+        _log_probabilities(Context(_whole_rows(_reference(resolved)), batch, training=False), tape, modules)
+    ledger.moment = "the reward model's pass"
+    for reward in resolved.rewards:  # it reads all the rows at once
+        context = Context(with_length(reward, job.seq_len + (job.completion_len or 1)), rows, training=False)
+        run_body(
+            context, Tape(ledger, resolved.autocast, records=False), whole_model(reward.shape)._replace(head=False)
+        )
+
+
+@contextmanager
+def _without(ledger: Ledger, parts: list[Part]) -> Iterator[None]:
+    sizes = {part: ledger.live.get(part, 0) for part in parts}
+    for part, size in sizes.items():
+        ledger.change(part, -size)
+    yield
+    for part, size in sizes.items():
+        ledger.change(part, size)
+
+
+def _whole_rows(resolved: ResolvedJob) -> ResolvedJob:
+    job, generation = resolved.job, _generation(resolved)
+    return with_length(resolved, padded(job.seq_len, generation) + padded(job.completion_len or 1, generation))
+
+
+def _loss(batch: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
+    resolved, moment = batch.resolved, tape.ledger.moment
+    if not batch.training:  # evaluation generates for each of its batches
+        _complete_and_score(resolved, modules, tape.ledger, batch.batch, batch.batch)
+        tape.ledger.moment = moment
+    context = Context(
+        _whole_rows(resolved), batch.batch, training=batch.training, stores_gradients=batch.stores_gradients
+    )
+    return _log_probabilities(context, tape, modules, logs_entropy=True)
+
+
+def _log_probabilities(context: Context, tape: Tape, modules: ModuleGroup, *, logs_entropy: bool = False) -> Tensor:
+    """Each completion token's log-probability. On a GPU without the head, its last hidden state."""
+    job, generation = context.resolved.job, _generation(context.resolved)
+    tape.part = "activations"
+    hidden, head = run_body(context, tape, modules)
+    if not (context.resolved.checkpointing and context.training):  # else each checkpoint keeps them
+        context.masks.clear()
+    if not head:
+        return hidden
+    per_token, completion = hidden.numel // context.length, job.completion_len or 1
+    if generation.scaling == "tiles":  # padding has no label, so it never reaches the head
+        context.tokens = context.batch * completion
+        result = trl_loss(context, ops.view(hidden, per_token * completion), head)
+        tape.cast_cache.clear()
+        return result
+    hidden = ops.view(hidden, per_token * (padded(completion, generation) + 1))
+    return _from_logits(context, _model_output(context, [hidden], head), logs_entropy=logs_entropy)
+
+
+def _model_output(context: Context, hidden: list[Tensor], head: Head) -> list[Tensor]:
+    logits = logits_of(context, hidden.pop(), head)
+    logits.tape.cast_cache.clear()
+    return [ops.cast(logits, "fp32") if logits.tape.autocast else logits]  # accelerate returns every output in fp32
+
+
+def _from_logits(context: Context, output: list[Tensor], *, logs_entropy: bool) -> Tensor:
+    """TRL's `selective_log_softmax`, on the logits without those of the last token."""
+    generation, tape = _generation(context.resolved), output[0].tape
+    logits = ops.view(output[0], output[0].numel - context.batch * context.shape.vocab)
+    if generation.scaling == "kernel":
+        return apply([logits], 1, "fp32", saves=[logits])
+    logits = ops.scale(logits) if generation.scaling == "copy" else _divided_in_place(logits)
+    if not generation.keeps_output:
+        output.clear()
+    row = logits.size // context.batch
+    tape.block(row)
+    if logits.dtype == "fp32":  # a log-sum-exp row by row, whose gradients are then stacked
+        result = apply([logits], 1, "fp32", saves=[logits], scratch=[row] * context.batch)
+    else:  # each row saves its log-softmax
+        saved = [tape.empty(logits.numel, logits.dtype)]
+        result = apply([logits], 1, logits.dtype, saves=saved)
+    if logs_entropy and generation.entropy_rows != "none":
+        _entropy(context, logits, generation)
+    return result
+
+
+def _divided_in_place(logits: Tensor) -> Tensor:
+    """`div_` on a slice. Its backward copies the whole gradient and then the slice's, before it divides."""
+    divided = logits.detached(logits.tape)
+    if node := record(divided, [logits]):
+        node.scratch = [logits.size] * 2
+    return divided
+
+
+def _entropy(context: Context, logits: Tensor, generation: Generation) -> None:
+    """Trace `entropy_from_logits`: log-probabilities, probabilities and their product, a chunk at a time."""
+    tape, vocab = logits.tape, context.shape.vocab
+    by_sequence = generation.entropy_rows == "sequence"
+    is_slice = generation.scaling == "in-place" and context.batch > 1
+    _flat = tape.block(logits.size) if is_slice and not by_sequence else None
+    numel = logits.numel // context.batch if by_sequence else min(logits.numel, _ENTROPY_CHUNK * vocab)
+    _chunks = [tape.empty(numel, logits.dtype) for _ in range(3)]
+
+
+PASSES = Passes(_loss, _before, _copies_model, _kept)
