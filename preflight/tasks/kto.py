@@ -4,4 +4,11 @@ from __future__ import annotations
 
 from preflight.tasks.spec import Task
 
-SPEC = Task("KTO")
+SPEC = Task(
+    "KTO",
+    has_reference=True,
+    loss="log-probabilities",
+    keeps_dropout=False,
+    limits="preflight.trainers.preferences",
+    trl_upcasts_before=(1, 4),
+)

@@ -2,6 +2,13 @@
 
 from __future__ import annotations
 
-from preflight.tasks.spec import Task
+from preflight.tasks.spec import NEVER, Task
 
-SPEC = Task("ORPO")
+SPEC = Task(
+    "ORPO",
+    sequences_per_row=2,
+    loss="log-probabilities",
+    keeps_dropout=False,
+    limits="preflight.trainers.preferences",
+    trl_upcasts_before=NEVER,
+)
