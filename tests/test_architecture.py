@@ -154,7 +154,8 @@ def test_every_argument_of_any_release_has_a_row(name):
 
 def test_the_schema_and_the_specs_agree_on_the_names():
     job = SCHEMA["$defs"]["job"]["properties"]
-    assert (job["trainer"]["enum"], job["objective"]["enum"]) == (list(TRAINERS), list(TASKS))
+    reported = [name for name in TASKS if not task_named(name).reported_as]
+    assert (job["trainer"]["enum"], job["objective"]["enum"]) == (list(TRAINERS), reported)
     assert all(task_named(name).title for name in TASKS)
     assert {task for _, spec in all_trainers() for task in (*spec.classes.values(), *spec.commands.values())} <= {
         None,

@@ -8,6 +8,7 @@ from preflight.base.cache import cached, file_stamp
 from preflight.check.assess import Assessment, Inputs, assess
 from preflight.check.decide import decide
 from preflight.check.gaps import open_gaps
+from preflight.job.record import Job
 from preflight.libraries.facts import FACTS_FILE
 from preflight.report.record import Report
 from preflight.rules.judge import ids_that_stop_loading
@@ -41,7 +42,7 @@ def conclude(assessment: Assessment) -> Report:
         rehearsal=facts.rehearsal,
         live=facts.live,
         outcome={},
-        job=facts.job._replace(method="other") if facts.job.other_method else facts.job,
+        job=_as_reported(facts.job),
         model=inputs.model,  # all of it, since another transformers may run the code that this one ignores
         data=facts.data,
         machine=facts.machine,
@@ -51,4 +52,11 @@ def conclude(assessment: Assessment) -> Report:
         hinges=assessment.hinges,
         request=inputs.request,
         asked=inputs.options,
+    )
+
+
+def _as_reported(job: Job) -> Job:
+    """Return the job under the names that a report has for its method and its task."""
+    return job._replace(
+        method="other" if job.other_method else job.method, objective=job.task.reported_as or job.objective
     )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Iterator
 
 from preflight.base.gaps import NOT_MODELLED, UNKNOWN_KEY, Gap, not_modelled, unread
 from preflight.job.record import SAVED_JOB, Job, Origin
+from preflight.machine.record import Machine
 from preflight.model.architecture.tower_layout import tower_of
 from preflight.model.record import Model
 
@@ -34,6 +36,12 @@ def unmodelled_parts(job: Job) -> Iterator[Gap]:
             only_saves=is_partial,
             saves_from="loading" if is_partial else "training",
         )
+
+
+def task_gaps(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
+    """Yield what the passes of a modelled task leave out of this job."""
+    if job.trains and job.passes and job.task.limits:
+        yield from import_module(job.task.limits).gaps(job, machine, model)
 
 
 def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command: bool) -> Iterator[Gap]:

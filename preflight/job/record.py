@@ -79,6 +79,7 @@ class Job(NamedTuple):
     modules_to_save: tuple[str, ...] = ()
     prefix_len: int = 128
     objective: str = DEFAULT_TASK  # a name in tasks.TASKS
+    labels: int = 0  # the classes of a classifier, where the job tells
     loss: Loss = "full"
     eval_batch_size: int | None = None  # None: the job doesn't evaluate
     optim: str = "adamw_torch"

@@ -7,7 +7,7 @@ from typing import Any
 
 from preflight.job.deepspeed import implied_batch_size
 from preflight.job.formats.keys import Situation, defaults_of
-from preflight.job.gaps import unmodelled_parts
+from preflight.job.gaps import task_gaps, unmodelled_parts
 from preflight.job.layer import Decision, Layer, Request
 from preflight.job.losses import loss_in_effect
 from preflight.job.optimizers import check_optimizer_flag
@@ -69,7 +69,9 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
         from preflight.job.images.unseen import with_vision
 
         job = with_vision(job, machine, model, tower)
-    return job.with_gaps(*job.gaps, *unmodelled_parts(job), *trainer.gaps(job, machine, model))
+    return job.with_gaps(
+        *job.gaps, *unmodelled_parts(job), *task_gaps(job, machine, model), *trainer.gaps(job, machine, model)
+    )
 
 
 def _completed(job: Job, machine: Machine, model: Model | None) -> Job:

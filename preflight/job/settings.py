@@ -82,7 +82,7 @@ _LOSS = Choice(
 )
 _OFFLOAD = Choice(("none", "optimizer", "all"), {"no": "none", "off": "none", "false": "none", "params": "all"})
 _TRAINER = Choice(TRAINERS.keys(), {"hf": "transformers", "sfttrainer": "trl", "sft": "trl"})
-_OBJECTIVE = Choice(TASKS.keys(), {}, "sft, dpo, or a task that is not modelled yet, such as grpo or other")
+_OBJECTIVE = Choice(TASKS.keys(), {}, "a task such as sft, dpo or reward, or other")
 
 
 class Setting(NamedTuple):
@@ -134,7 +134,7 @@ SETTINGS = (
             phrase="training {}", keys=("lora_modules_to_save", "additional_target"), methods=_LORA),
     Setting("prefix_len", Count(65_536), "Virtual tokens in prefix tuning.",
             phrase="prefix {}", keys=("pre_seq_len", "num_virtual_tokens"), methods=("prefix",)),
-    Setting("objective", _OBJECTIVE, "The task. Only sft and dpo are modelled.",
+    Setting("objective", _OBJECTIVE, "The task. Beyond sft and dpo, its memory depends on --trainer.",
             methods=_TRAINING),
     Setting("loss", _LOSS, "Whether the loss holds all logits, or is TRL's chunked or Liger's fused one.",
             phrase="{} loss", methods=_TRAINING),

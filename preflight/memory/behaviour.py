@@ -15,6 +15,7 @@ _NEWEST: Release = (10**6,)
 
 class Behaviour(NamedTuple):
     transformers: Release
+    trl: Release
     exempts_last_child: bool  # from quantization, whatever it holds: transformers pull 25105 ended it
     warms_allocator: bool  # reserves one large block before loading
     warms_for_quantized: bool  # ... a quantized model too
@@ -38,6 +39,7 @@ class Behaviour(NamedTuple):
     trl_halves_adapters: bool  # to bf16 on a quantized model, where it used to make the k-bit cast
     trl_chunks_in_fp32: bool  # its chunked loss asks for an fp32 copy of the head
     trl_tiles_the_head: bool  # one kernel goes over tokens and vocabulary in tiles, for SFT and DPO alike
+    trl_selects_log_softmax: bool  # a row at a time
     trl_logs_entropy: bool  # in DPO
     trl_copies_logits: bool  # ... to shift them
     trl_fuses_log_softmax: bool  # one kernel takes DPO from logits to log-probabilities
@@ -50,6 +52,7 @@ def behaviour_of(machine: Machine) -> Behaviour:
     )
     return Behaviour(
         transformers=transformers,
+        trl=trl,
         exempts_last_child=transformers[:2] == (4, 31),  # `named_children` in utils/bitsandbytes.py
         warms_allocator=transformers >= (4, 50),  # `caching_allocator_warmup` in modeling_utils.py
         warms_for_quantized=transformers >= (4, 51),  # `hf_quantizer` in its call
@@ -74,6 +77,7 @@ def behaviour_of(machine: Machine) -> Behaviour:
         trl_halves_adapters=trl >= (0, 26),  # trainer/sft_trainer.py, as are the next two
         trl_chunks_in_fp32=trl < (1, 13),
         trl_tiles_the_head=trl >= (1, 15),
+        trl_selects_log_softmax=trl >= (0, 15),  # `selective_log_softmax` in trainer/utils.py
         trl_logs_entropy=trl >= (0, 29),  # `entropy_from_logits` in trainer/dpo_trainer.py
         trl_copies_logits=(0, 29) <= trl < (1, 6),  # `shift_logits` there
         trl_fuses_log_softmax=trl >= (1, 14),  # `_fused_logprob_entropy` in trainer/utils.py

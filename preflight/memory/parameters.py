@@ -49,8 +49,9 @@ class Parameter(NamedTuple):
 
 def parameter_of(weight: Weight, resolved: ResolvedJob) -> Parameter:
     job = resolved.job
-    if weight.kind == "head":
-        weight = weight._replace(name=resolved.family.head)
+    is_score = weight.kind == "head" and resolved.shape.labels > 0
+    if weight.kind == "head" and not is_score:  # beside a value head, its logits take no part in the loss
+        weight = weight._replace(name=resolved.family.head, unused=job.task.labels > 0 and bool(job.passes))
     if weight.unused and feeds_tower(job):
         weight = weight._replace(unused=False)
     exempt = resolved.family.fp32_down and weight.name == resolved.family.mlp[-1]
@@ -63,7 +64,7 @@ def parameter_of(weight: Weight, resolved: ResolvedJob) -> Parameter:
     dtype = "bf16" if weight.kind in ("embedding", "head") and _trl_casts_back(resolved) else widest_dtype
     if weight.kind in resolved.techniques.restored and not _upcasts(resolved):
         dtype = loaded_dtype
-    copied = job.method == "lora" and not packing and _is_named(weight, job.modules_to_save)
+    copied = job.method == "lora" and not packing and (is_score or _is_named(weight, job.modules_to_save))
     adapted = job.method == "lora" and not copied and _is_targeted(weight, resolved)
     adapted &= weight.part not in job.vision.unadapted
     return Parameter(

@@ -9,13 +9,11 @@ from preflight.memory.module_group import ModuleGroup
 from preflight.memory.network.context import Context
 from preflight.memory.network.fused_losses import liger_loss, trl_loss
 from preflight.memory.network.head import language_model_loss, logits_of
-from preflight.memory.network.model import run_body
+from preflight.memory.network.model import Body, run_body
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace import ops
-from preflight.memory.trace.autograd import Tape, Tensor, apply, backward
+from preflight.memory.trace.autograd import Tape, Tensor, backward
 from preflight.memory.trace.ledger import Ledger, Part
-
-_ENTROPY_CHUNK = 128
 
 
 class Passes(NamedTuple):
@@ -90,70 +88,45 @@ def _rows(resolved: ResolvedJob, batch_size: int) -> int:
     return batch_size * resolved.job.task.sequences_per_row
 
 
-def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
-    loss, logits = _model_call(context, tape, modules)
-    if not context.resolved.job.task.has_reference:
-        return loss
-    reference = Context(context.resolved, context.batch, training=False)
-    _, reference_logits = _model_call(reference, Tape(tape.ledger, tape.autocast, records=False), modules)
-    if logits and reference_logits and not context.resolved.behaviour.trl_fuses_log_softmax:
-        _log_metrics(context, logits)
-    return loss
-
-
-def _log_metrics(context: Context, logits: Tensor) -> None:
-    """Trace the copies that DPOTrainer makes for its metrics, while both models' logits are alive."""
-    tape, behaviour = logits.tape, context.resolved.behaviour
-    _shifted = tape.block(logits.size)
-    if behaviour.trl_copies_logits:
-        _shifted_reference = tape.block(logits.size)
-        tape.block(logits.size // 2)  # the chosen answers', for their mean
-    if behaviour.trl_logs_entropy:  # log-probabilities, probabilities and their product, a chunk at a time
-        _chunks = [tape.empty(_ENTROPY_CHUNK * context.shape.vocab, logits.dtype) for _ in range(3)]
-
-
-def _model_call(context: Context, tape: Tape, modules: ModuleGroup) -> tuple[Tensor, Tensor | None]:
-    """The loss and the logits, as they leave autocast. On a GPU without the head, the loss is its last hidden state."""
-    job = context.resolved.job
+def body_of(context: Context, tape: Tape, modules: ModuleGroup) -> Body:
+    """The first part of one call of the model: the hidden states that reach the head."""
     # T5's decoder has a config of its own, so only checkpointing turns its cache off.
-    if job.method == "prefix" or (context.shape.encoder_layers and not context.resolved.checkpointing):
+    if context.resolved.job.method == "prefix" or (context.shape.encoder_layers and not context.resolved.checkpointing):
         context.cache = []
     hidden, head = run_body(context, tape, modules)
     if not context.resolved.checkpointing:  # else each checkpoint keeps them among its arguments
         context.masks.clear()
     if head and context.resolved.techniques.drops_prompt_logits:
         hidden = _answers_of(context, hidden)
-    logits, scores_answers = None, job.task.loss == "log-probabilities"
+    return Body(hidden, head)
+
+
+def leave_model(context: Context, output: Tensor, *, widens: bool = True) -> Tensor:
+    """The output as it leaves autocast. accelerate returns it in fp32; `widens` is off where it is no output."""
+    output.tape.cast_cache.clear()
+    widened = ops.cast(output, "fp32") if widens and output.tape.autocast else output
+    context.cache = None
+    return widened
+
+
+def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
+    """The loss of next-token prediction. On a GPU without the head, it is the last hidden state."""
+    job, logits = context.resolved.job, None
+    hidden, head = body_of(context, tape, modules)
     if not head:
         loss = hidden
     elif job.loss == "liger":
         loss = liger_loss(context, hidden, head)
-    elif job.loss == "chunked" and (not scores_answers or context.resolved.behaviour.trl_tiles_the_head):
+    elif job.loss == "chunked":
         loss = trl_loss(context, hidden, head)
-    elif scores_answers:
-        loss = logits = logits_of(context, hidden, head)
     else:
         loss, logits = language_model_loss(context, hidden, head)
     del hidden
-    tape.cast_cache.clear()
-    if logits and tape.autocast:
-        logits = ops.cast(logits, "fp32")  # accelerate returns every output in fp32
-    context.cache = None
-    if logits and scores_answers:
-        loss = _sequence_log_probabilities(context, logits)
-    return loss, logits
+    leave_model(context, logits or loss, widens=logits is not None)
+    return loss
 
 
 def _answers_of(context: Context, hidden: Tensor) -> Tensor:
     """The hidden states that `logits_to_keep` hands to the head: all but those of the shortest prompt."""
     prompt = min(context.resolved.job.prompt_tokens[0], context.length - 1)
     return ops.resize(hidden, hidden.numel // context.length * (context.length - prompt))
-
-
-def _sequence_log_probabilities(context: Context, logits: Tensor) -> Tensor:
-    """TRL's `selective_log_softmax`: a gather, and a log-sum-exp row by row, whose gradients are then stacked."""
-    if context.resolved.behaviour.trl_fuses_log_softmax:  # then only the slice that drops the last token is undone
-        return apply([ops.view(logits, logits.numel)], 1, logits.dtype, saves=[logits])
-    row = logits.size // context.batch
-    logits.tape.block(row)
-    return apply([logits], 1, logits.dtype, saves=[logits], scratch=[row] * context.batch)

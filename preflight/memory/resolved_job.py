@@ -32,6 +32,7 @@ class ResolvedJob(NamedTuple):
     kernel: Kernel
     checkpointing: bool
     techniques: Techniques
+    saved_dtype: str = "bf16"  # of the checkpoint
 
     @property
     def autocast(self) -> str | None:
@@ -41,6 +42,7 @@ class ResolvedJob(NamedTuple):
 def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu: Gpu | None) -> ResolvedJob:
     shape, job = as_loaded(shape, job)
     behaviour, family = _as_installed(machine, shape)
+    behaviour = behaviour._replace(trl_halves_adapters=behaviour.trl >= job.task.trl_upcasts_before)
     skips_quantization = behaviour.exempts_last_child and "nested-head" in model.traits
     on_load = not model.quantization and job.quant != "none" and not skips_quantization
     requested = Quantization("bitsandbytes", _BITS.get(job.quant), double_quant=job.double_quant)
@@ -49,17 +51,25 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
     stored = None if is_dequantized(job, machine, model) else model.quantization
     return ResolvedJob(
         job=job,
-        shape=shape,
+        shape=_with_its_head(shape, job),
         family=family,
         behaviour=behaviour,
         capability=(gpu and gpu.compute_capability) or AMPERE,
         quantization=requested if on_load else stored,
+        saved_dtype=model.dtype or job.dtype,
         quantizes_on_load=on_load,
         quantizes_embedding="quantized-embedding" in model.traits,
         kernel=_attention_kernel(machine, shape, family, job, behaviour),
         checkpointing=job.trains and wants_checkpoints and "checkpointing-stub" not in model.traits,
         techniques=techniques_of(job, machine, model),
     )
+
+
+def _with_its_head(shape: Shape, job: Job) -> Shape:
+    """The shape with the head that the job loads. One of scores takes the place of the vocabulary's."""
+    if not (job.task.labels and job.passes and job.trains) or job.trainer_spec.adds_value_head:
+        return shape
+    return shape._replace(labels=job.labels or job.task.labels, tied=False)
 
 
 def _as_installed(machine: Machine, shape: Shape) -> tuple[Behaviour, Family]:

@@ -19,6 +19,8 @@ TASKS = {
     "classification": "preflight.tasks.classification",
     "embedding": "preflight.tasks.embedding",
     "other": "preflight.tasks.other",
+    "cpo": "preflight.tasks.cpo",
+    "prm": "preflight.tasks.prm",
 }
 DEFAULT_TASK, OTHER_TASK = "sft", "other"
 

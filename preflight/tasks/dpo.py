@@ -13,5 +13,8 @@ SPEC = Task(
     has_reference=True,
     loss="log-probabilities",
     keeps_dropout=False,
+    passes="preflight.memory.objectives.trl_dpo",
+    limits="preflight.trainers.preferences",
+    trl_upcasts_before=(0, 29),
     trl_trainer="DPOTrainer",
 )

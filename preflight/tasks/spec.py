@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+MOST_LABELS = 2**24
+NEVER = (10**6,)  # as a release
+
 
 class Task(NamedTuple):
     """The defaults describe next-token prediction, which also stands in for a task that is not modelled."""
 
     title: str
-    is_modelled: bool = False
+    is_modelled: bool = False  # under any trainer; one that names `passes` for it models it too
     heads: tuple[str, ...] = ()  # how the names of transformers' model classes for it end
     columns: tuple[str, ...] = ()  # that each row of its data needs; empty where several layouts will do
     sequences_per_row: int = 1
     has_reference: bool = False  # a frozen model scores each batch too; with adapters, the base model does that
-    loss: Literal["cross-entropy", "log-probabilities"] = "cross-entropy"  # the latter are of whole answers
+    loss: Literal["cross-entropy", "log-probabilities", "scores"] = "cross-entropy"  # the last two are of whole rows
+    labels: int = 0  # the usual number of scores, where a head of those takes the place of the vocabulary
     takes_images: bool = False  # its passes over rows with pictures are modelled
     keeps_dropout: bool = True
     passes: str = ""  # the module whose `PASSES` traces its step, where its trainer names none
+    limits: str = ""  # the module whose `gaps(job, machine, model)` yields what those passes leave out
+    reported_as: str = ""  # the `objective` that a report gives, where it has no name for this task
+    trl_upcasts_before: tuple[int, ...] = (0, 26)  # the release in which its TRL class stopped making the k-bit cast
     trl_trainer: str = ""  # the class that runs it where transformers' Trainer can't

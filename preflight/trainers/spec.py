@@ -21,6 +21,11 @@ Config = Mapping[str, Any]
 TRAINING_ARGUMENTS = (("transformers", "arguments"), ("transformers", "seq2seq_arguments"))
 
 
+def passes_in(**modules: str) -> Mapping[str, str]:
+    """Return a trainer's `passes`, from each task's module in memory/objectives/."""
+    return {task: f"preflight.memory.objectives.{module}" for task, module in modules.items()}
+
+
 class NoChatTemplate(NamedTuple):
     """What a trainer does when it needs the tokenizer's chat template, and there is none."""
 
@@ -104,6 +109,7 @@ class Trainer(NamedTuple):
 
     # How it trains.
     passes: Mapping[str, str] = MappingProxyType({})  # for a task, the module whose `PASSES` traces its step
+    adds_value_head: bool = False  # its reward model is a whole language model, with a second head
     saves_at_the_end: bool = False
     takes_change: Callable[[Job, Config], bool] = lambda job, change: True  # whether memory advice may name it
     stand_in_class: str = ""  # of TRL's, which a rehearsal trains with in place of transformers' Trainer

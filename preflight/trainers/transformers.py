@@ -10,7 +10,7 @@ from preflight.job.formats.reading import Reading
 from preflight.job.settings import AUTO, SETTING_BY_KEY
 from preflight.job.values import number_in
 from preflight.trainers import training_arguments
-from preflight.trainers.spec import Trainer
+from preflight.trainers.spec import Trainer, passes_in
 
 _LIGER_SWITCHES = ("use_liger", "enable_liger_kernel", "liger_fused_linear_cross_entropy")
 _LOSS_TYPES = {"nll": "full", "chunked_nll": "chunked"}
@@ -113,4 +113,10 @@ KEYS = (
     """),
 )
 
-SPEC = Trainer("transformers", "transformers", KEYS, classes={"Trainer": "sft", "Seq2SeqTrainer": "sft"})
+SPEC = Trainer(
+    "transformers",
+    "transformers",
+    KEYS,
+    classes={"Trainer": "sft", "Seq2SeqTrainer": "sft"},
+    passes=passes_in(classification="scores"),
+)

@@ -32,7 +32,7 @@ def reference_model(resolved: ResolvedJob) -> ResolvedJob:
     job = resolved.job
     if job.method != "full":
         return resolved
-    dtype = resolved.saved_dtype if job.origins["dtype"].kind == "library" else job.dtype
+    dtype = resolved.saved_dtype if job.dtype == "fp32" else job.dtype
     return resolved._replace(job=job._replace(method="lora", dtype=dtype, lora_targets=(), modules_to_save=()))
 
 

@@ -78,7 +78,7 @@ def after_forward(resolved: ResolvedJob, modules: ModuleGroup, logits: int) -> P
 def logits_size(resolved: ResolvedJob, dtype: str | None = None) -> int:
     """The bytes of one batch's logits, in `dtype` or else as the model returns them. A fused loss returns none."""
     job = resolved.job
-    if job.loss != "full":
+    if job.loss != "full" or resolved.shape.labels:
         return 0
     own = resolved.autocast or job.dtype if resolved.behaviour.shared_loss else "fp32"
     return _rows(resolved) * job.seq_len * resolved.shape.vocab * ITEM_SIZE[dtype or own]

@@ -73,6 +73,8 @@ def output_weights(shape: Shape) -> Weights:
     if shape.embed_dim:
         weights["project_out"] = Weight("project_out", "linear", shape.embed_dim, shape.hidden)
     weights["head"] = Weight(family.head, "head", shape.vocab, shape.embed_dim or shape.hidden, family.head_bias)
+    if shape.labels:
+        weights["head"] = Weight("score", "head", shape.labels, shape.embed_dim or shape.hidden)
     return weights
 
 

@@ -34,6 +34,8 @@ class Shape(NamedTuple):
     window: int = 0
     full_every: int = 0  # every nth layer attends to everything; the others use the window, or linear attention
 
+    labels: int = 0  # where the head gives so many scores, and no logits
+
     experts: int = 0
     active_experts: int = 0
     expert_mlp: int = 0

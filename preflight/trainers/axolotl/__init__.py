@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from preflight.trainers.axolotl.datasets import dataset_files
 from preflight.trainers.axolotl.keys import KEYS, adjust_arguments
-from preflight.trainers.spec import Config, NoChatTemplate, Trainer
+from preflight.trainers.spec import Config, NoChatTemplate, Trainer, passes_in
 
 # Scripts after alpaca-lora have `base_model` and `micro_batch_size` too, but none of these.
 _OWN_KEYS = ("sequence_len", "sample_packing", "lora_target_linear", "dataset_prepared_path", "pretraining_dataset")
@@ -48,6 +48,7 @@ SPEC = Trainer(
     no_chat_template=NoChatTemplate("error", "axolotl would stop", "Name one, as in chat_template: chatml."),
     vision="preflight.trainers.axolotl.vision",
     cuts_rows=True,
+    passes=passes_in(kto="trl_kto", orpo="trl_pairs", cpo="trl_pairs", reward="trl_reward"),
     saves_at_the_end=True,
     techniques="preflight.trainers.axolotl.techniques",
     is_rehearsed=False,

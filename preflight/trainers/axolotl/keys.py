@@ -35,7 +35,8 @@ _TASK_BY_RL = {
     **dict.fromkeys(("grpo", "gdpo"), "grpo"),
     "kto": "kto",
     "orpo": "orpo",
-    **dict.fromkeys(("simpo", "ebft"), "other"),
+    "simpo": "cpo",
+    "ebft": "other",
     "false": None,
 }
 UNSLOTH_KEYS = tuple(
@@ -211,7 +212,7 @@ KEYS = (
     Key("type_of_model", "objective", _read_model_class),
     choice("rl", "objective", _TASK_BY_RL),
     switch("reward_model", "objective", "reward"),
-    switch("process_reward_model", "objective", "reward"),
+    switch("process_reward_model", "objective", "prm"),
     *plugins.KEYS,
     Key("processor_type", "images", _read_processor, default=False),
     Key("eval_sequence_len", read=_read_length),

@@ -7,7 +7,7 @@ from preflight.trainers.llamafactory import v1
 from preflight.trainers.llamafactory.datasets import dataset_files
 from preflight.trainers.llamafactory.keys import KEYS, TASK_BY_STAGE, adjust_arguments
 from preflight.trainers.llamafactory.launch import torchrun_options
-from preflight.trainers.spec import Config, EntryScript, NoChatTemplate, Trainer
+from preflight.trainers.spec import Config, EntryScript, NoChatTemplate, Trainer, passes_in
 
 _OWN_KEYS = ("finetuning_type", "plot_loss", "disable_gradient_checkpointing", "infer_backend", "export_dir")
 
@@ -68,6 +68,14 @@ SPEC = Trainer(
     ),
     vision="preflight.trainers.llamafactory.vision",
     cuts_rows=True,
+    passes=passes_in(
+        dpo="llamafactory_pairs",
+        orpo="llamafactory_pairs",
+        cpo="llamafactory_pairs",
+        kto="llamafactory_kto",
+        reward="value_head",
+    ),
+    adds_value_head=True,
     saves_at_the_end=True,
     techniques="preflight.trainers.llamafactory.techniques",
     is_rehearsed=False,

@@ -28,7 +28,7 @@ from preflight.trainers.spec import Config
 
 _NAME = "llamafactory"
 TASK_BY_STAGE = {"sft": "sft", "pt": "sft", "rm": "reward", "ppo": "ppo", "dpo": "dpo", "kto": "kto", "orpo": "orpo"}
-_TASK_BY_PREFERENCE_LOSS = {"orpo": "orpo", "simpo": "other"}
+_TASK_BY_PREFERENCE_LOSS = {"orpo": "orpo", "simpo": "cpo"}
 _ATTENTION = choice(
     "flash_attn",
     "attn",

@@ -9,7 +9,7 @@ from preflight.job.formats.keys import unknown_keys
 from preflight.job.formats.reading import Reading
 from preflight.job.record import Job
 from preflight.job.settings import DEVICE_MAP
-from preflight.trainers.spec import Config, Trainer
+from preflight.trainers.spec import Config, Trainer, passes_in
 from preflight.trainers.swift.keys import KEYS, VARIABLES
 from preflight.trainers.swift.presets import DEEPSPEED_PRESETS
 from preflight.trainers.swift.spelling import respell
@@ -72,6 +72,14 @@ SPEC = Trainer(
     vision="preflight.trainers.swift.vision",
     cuts_rows=True,
     judges_columns=True,
+    passes=passes_in(
+        dpo="swift_preferences",
+        kto="swift_preferences",
+        orpo="trl_pairs",
+        cpo="trl_pairs",
+        reward="scores",
+        classification="scores",
+    ),
     saves_at_the_end=True,
     takes_change=_takes_change,
     techniques="preflight.trainers.swift.techniques",

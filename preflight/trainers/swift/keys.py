@@ -24,6 +24,8 @@ from preflight.job.formats.reading import Reading
 from preflight.job.formats.sharding import read_fsdp
 from preflight.job.record import ALL_LINEAR
 from preflight.job.settings import AUTO
+from preflight.job.values import number_in
+from preflight.tasks.spec import MOST_LABELS
 from preflight.trainers import training_arguments
 from preflight.trainers.swift.megatron import MEGATRON_KEYS
 from preflight.trainers.swift.model_folder import read_model_folder
@@ -33,8 +35,8 @@ TASK_BY_RLHF_TYPE = {
     **{name: name for name in ("dpo", "kto", "orpo", "grpo", "ppo")},
     "rm": "reward",
     "gkd": "distill",
-    "cpo": "other",
-    "simpo": "other",
+    "cpo": "cpo",
+    "simpo": "cpo",
 }
 _TASK_BY_TYPE = {"seq_cls": "classification", "embedding": "embedding"}
 ATTENTION = {
@@ -136,6 +138,8 @@ def _read_adapters(reading: Reading, key: str) -> None:
 def _read_classes(reading: Reading, key: str) -> None:
     if reading.is_set(key):
         reading.decide("objective", "classification", key)
+    if 1 <= number_in(reading.get(key)) <= MOST_LABELS:
+        reading.decide("labels", int(number_in(reading.get(key))), key)
 
 
 def _read_task_type(reading: Reading, key: str) -> None:

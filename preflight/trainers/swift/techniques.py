@@ -28,6 +28,8 @@ def techniques(start: Start) -> Techniques:
 def _drops_prompt_logits(start: Start) -> bool:
     """Return whether `use_logits_to_keep` is in effect, and the rows have prompts that aren't learnt."""
     model = start.model
+    if start.job.objective in ("orpo", "cpo", "reward", "classification"):
+        return False
     if start.invocation.program.endswith("pt") or "all" in start.word("loss_scale").split("+"):
         return False
     if not (model and model.shape) or model.custom_code or not start.at_least("transformers", 4, 49):

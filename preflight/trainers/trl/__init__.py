@@ -7,7 +7,7 @@ from preflight.job.formats.keys import Situation
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import Origin
 from preflight.job.training_arguments import TrainingArguments
-from preflight.trainers.spec import Config, NoChatTemplate, Trainer
+from preflight.trainers.spec import Config, NoChatTemplate, Trainer, passes_in
 from preflight.trainers.trl.classes import CLASS_BY_COMMAND, TASK_BY_CLASS
 from preflight.trainers.trl.keys import KEYS
 
@@ -77,6 +77,7 @@ SPEC = Trainer(
     vision="preflight.trainers.trl.vision",
     cuts_rows=True,
     joins_layouts=("chosen/rejected", "prompt/completion"),
+    passes=passes_in(kto="trl_kto", orpo="trl_pairs", cpo="trl_pairs", reward="trl_reward"),
     saves_at_the_end=True,
     stand_in_class="SFTTrainer",
 )

@@ -11,11 +11,13 @@ _BY_TASK = {
     "dpo": "DPO",
     "kto": "KTO",
     "orpo": "ORPO",
-    "reward": "Reward PRM",
+    "cpo": "CPO",
+    "reward": "Reward",
+    "prm": "PRM",
     "grpo": "GRPO AsyncGRPO HarnessAsyncGRPO DPPO GFPO GMPO GRPOWithReplayBuffer PAPO",
     "ppo": "PPO PPOv2",
     "distill": "Distillation AsyncDistillation ServerDistillation GKD GOLD IWOPD MiniLLM SDFT SDPO SSD",
-    "other": "A2PO AlignProp BCO CPO DDPO IterativeSFT NashMD OnlineDPO RLOO TPO XPO",
+    "other": "A2PO AlignProp BCO DDPO IterativeSFT NashMD OnlineDPO RLOO TPO XPO",
 }
 TASK_BY_CLASS = {name: task for task, names in _BY_TASK.items() for name in names.split()}
 CLASS_BY_COMMAND = {

@@ -24,7 +24,8 @@ from preflight.job.formats.reading import Reading
 from preflight.job.invocation import Refusal
 from preflight.job.settings import AUTO
 from preflight.job.values import number_in
-from preflight.tasks import DEFAULT_TASK
+from preflight.tasks import DEFAULT_TASK, task_named
+from preflight.tasks.spec import NEVER
 from preflight.trainers import transformers
 from preflight.trainers.training_arguments import write_load_in
 from preflight.trainers.trl.classes import FIELDS, SHARED_BY_PREFERENCES, TASK_BY_CLASS, guess_class
@@ -80,7 +81,7 @@ def _read_environment(reading: Reading, key: str) -> None:
 def _length(situation: Situation) -> int | None:
     """Return the default of the tasks that have one class. For the others it depends on the class."""
     task = situation.said.get("objective", DEFAULT_TASK)
-    if task in ("dpo", "kto", "orpo", "reward"):
+    if task in ("dpo", "kto", "orpo", "cpo", "reward", "prm"):
         return 1024 if situation.at_least("trl", 0, 14) else 512
     return 1024 if task == "sft" else None
 
@@ -96,7 +97,16 @@ def _compute_dtype(situation: Situation) -> str | None:
     return dtype if dtype in ("fp16", "bf16") else None
 
 
+def _kbit_upcast(situation: Situation) -> bool | None:
+    task = task_named(situation.said.get("objective", DEFAULT_TASK))
+    installed = situation.machine.release_of("trl")
+    has_stopped = installed >= task.trl_upcasts_before if installed else task.trl_upcasts_before != NEVER
+    return False if has_stopped else None
+
+
 def _loss(situation: Situation) -> str | None:
+    if situation.said.get("objective") in ("orpo", "cpo", "reward"):
+        return None
     is_sft = situation.said.get("objective", DEFAULT_TASK) == "sft"
     return "chunked" if situation.at_least("trl", 1, 7 if is_sft else 15) else None
 
@@ -125,7 +135,7 @@ KEYS = (
     Key("load_in_4bit", "quant", write=write_load_in, default="none"),
     preferred("dtype", "dtype", _dtype),
     implied("compute_dtype", _compute_dtype, "dtype"),
-    Key("", "kbit_upcast", default=lambda situation: False if situation.at_least("trl", 0, 26) else None),
+    Key("", "kbit_upcast", default=_kbit_upcast),
     preferred("use_bnb_nested_quant", "double_quant"),
     plain("max_length", "seq_len", _length)._replace(read=_read_length),
     preferred("lora_r", "lora_rank", 16),
