@@ -17,6 +17,7 @@ from preflight.job.record import ALL_LINEAR, FROM_COMMAND, Origin
 from preflight.job.settings import SETTING_BY_KEY
 from preflight.job.values import Expected, Switch, number_in
 
+PATTERN_OF_MODULES = "its pattern of modules, for which all linear layers stand in"
 _OFF = ("", "none", "null", "false", "no", "off", "0", "0.0", "[]", "{}")
 # Leaving one of these out can't change the memory figure by much.
 _MINOR_SETTINGS = ("model", "attn", "data", "output_dir", "trust_remote_code", "lora_dropout", "trainer")
@@ -146,12 +147,7 @@ class Reading:
         except InputError as error:
             if name == "lora_targets":  # peft takes a regular expression too
                 self.decide(name, (ALL_LINEAR,), key)
-                self.leave_out(
-                    key,
-                    "its pattern of modules, for which all linear layers stand in",
-                    only_saves=True,
-                    saves_from="training",
-                )
+                self.leave_out(key, PATTERN_OF_MODULES, only_saves=True, saves_from="training")
             elif name in _MINOR_SETTINGS:
                 self.skipped.append(Skip("config-value", f"left out of the check: {error}"))
             else:

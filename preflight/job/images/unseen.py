@@ -6,6 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from preflight.job.bounds import Bound
+from preflight.job.images.patterns import with_pattern_read
 from preflight.job.images.record import Cut, RowPictures, Vision
 from preflight.job.images.sizing import Sizing
 from preflight.job.record import Job
@@ -31,7 +32,9 @@ def with_vision(job: Job, machine: Machine, model: Model, tower: Tower) -> Job:
         vision = vision._replace(unmodelled="this vision tower's attention before transformers 4.52")
     if job.origins["seq_len"].kind == "flag" and vision.overflow == "whole":  # the flag gives the longest sequence
         vision = vision._replace(overflow="text")
-    return job._replace(vision=vision)
+    job = job._replace(vision=vision)
+    # The text layers had another path before transformers 4.52.
+    return with_pattern_read(job, model.shape) if model.shape and (transformers or (5,)) >= (4, 52) else job
 
 
 def with_unseen_pictures(job: Job, sizing: Sizing) -> Job:
