@@ -112,8 +112,8 @@ def test_what_was_read_whole_is_go(check, job):
         ({"config": TRL_QLORA + "deepspeed: {zero_optimization: {stage: 2}, warp: 1}"}, "unknown-key", "warp"),
         ({"config": FACTORY_QLORA + "deepspeed: absent.json"}, "deepspeed-config", "absent.json"),
         ({"config": FACTORY_QLORA + "finetuning_type: lora\nstage: grpo"}, "trainer-value-refused", "uses stage"),
-        ({"config": FACTORY_QLORA + "stage: kto"}, "not-modelled", "KTO (stage in job.yaml)"),
-        ({"config": FACTORY_QLORA + "stage: dpo\npref_loss: orpo"}, "not-modelled", "ORPO"),
+        ({"config": FACTORY_QLORA + "stage: ppo"}, "not-modelled", "PPO (stage in job.yaml)"),
+        ({"config": AXOLOTL_QLORA + "process_reward_model: true"}, "not-modelled", "process reward"),
         ({"config": FACTORY_QLORA + "finetuning_type: oft"}, "not-modelled", "OFT"),
         ({"config": FACTORY_QLORA + "quantization_method: hqq"}, "not-modelled", "that quantization"),
         ({"config": AXOLOTL_QLORA + "plugins: [mine.Plugin]"}, "not-modelled", "the plugin Plugin"),
@@ -200,12 +200,12 @@ def test_what_was_read_whole_is_go(check, job):
         ),
         (
             {
-                "script": "from transformers import AutoModelForSequenceClassification\n"
-                + MODEL.replace("CausalLM", "SequenceClassification")
+                "script": "from transformers import AutoModelForQuestionAnswering\n"
+                + MODEL.replace("CausalLM", "QuestionAnswering")
                 + TRAIN
             },
             "not-modelled",
-            "classification",
+            "this task",
         ),
         (
             {"script": "import trl\n" + MODEL + "trl.GRPOTrainer(model, len, trl.GRPOConfig('out')).train()"},
