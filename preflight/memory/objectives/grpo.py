@@ -117,7 +117,9 @@ def _loss(batch: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
     context = Context(
         _whole_rows(resolved), batch.batch, training=batch.training, stores_gradients=batch.stores_gradients
     )
-    return _log_probabilities(context, tape, modules, logs_entropy=True)
+    loss = _log_probabilities(context, tape, modules, logs_entropy=True)
+    tape.part = "activations"  # checkpoints make theirs again
+    return loss
 
 
 def _log_probabilities(context: Context, tape: Tape, modules: ModuleGroup, *, logs_entropy: bool = False) -> Tensor:
