@@ -112,7 +112,7 @@ def test_what_was_read_whole_is_go(check, job):
         ({"config": TRL_QLORA + "deepspeed: {zero_optimization: {stage: 2}, warp: 1}"}, "unknown-key", "warp"),
         ({"config": FACTORY_QLORA + "deepspeed: absent.json"}, "deepspeed-config", "absent.json"),
         ({"config": FACTORY_QLORA + "finetuning_type: lora\nstage: grpo"}, "trainer-value-refused", "uses stage"),
-        ({"config": FACTORY_QLORA + "stage: ppo"}, "not-modelled", "PPO (stage in job.yaml)"),
+        ({"config": AXOLOTL_QLORA + "rl: ebft"}, "not-modelled", "this task (rl in job.yaml)"),
         ({"config": AXOLOTL_QLORA + "process_reward_model: true"}, "not-modelled", "process reward"),
         ({"config": FACTORY_QLORA + "finetuning_type: oft"}, "not-modelled", "OFT"),
         ({"config": FACTORY_QLORA + "quantization_method: hqq"}, "not-modelled", "that quantization"),

@@ -148,6 +148,11 @@ class Job(NamedTuple):
         return self.task.is_modelled or bool(self.passes)
 
     @property
+    def has_head_of_scores(self) -> bool:
+        """Whether it is modelled as training a model with a few scores in place of the vocabulary's logits."""
+        return bool(self.trains and self.task.labels and self.passes) and not self.trainer_spec.adds_value_head
+
+    @property
     def trains(self) -> bool:
         return self.method != "inference"
 

@@ -22,6 +22,7 @@ from preflight.memory.resolved_job import AMPERE, resolve_choices
 from preflight.memory.step import HOPPER, Footprint, JobFootprint, trace_footprint
 from preflight.memory.trace.ledger import Part, Peak
 from preflight.model.architecture.components import count_params
+from preflight.model.architecture.families import FAMILIES
 from preflight.model.record import Model
 
 _WORST_FIRST: tuple[Fit, ...] = ("no", "unknown", "tight", "fits")
@@ -62,6 +63,8 @@ def _devices(cards: Sequence[Gpu | None], machine: Machine, model: Model, job: J
         return Skip("memory", f"preflight doesn't model the memory of {job.trainer_spec.title}")
     if not model.shape:
         return Skip("memory", f"the {model.model_type or 'unknown'} architecture isn't modelled")
+    if FAMILIES[model.shape.family].is_encoder and not job.has_head_of_scores:
+        return Skip("memory", f"the {model.model_type} architecture is modelled only in training a classifier")
     if job.device_map and job.strategy:
         return Skip("memory", f"a device map and {job.strategy} can't be used together")
     devices = []

@@ -71,9 +71,7 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
 
 def _with_its_head(shape: Shape, job: Job) -> Shape:
     """The shape with the head that the job loads. One of scores takes the place of the vocabulary's."""
-    if not (job.task.labels and job.passes and job.trains) or job.trainer_spec.adds_value_head:
-        return shape
-    return shape._replace(labels=job.labels or job.task.labels, tied=False)
+    return shape._replace(labels=job.labels or job.task.labels, tied=False) if job.has_head_of_scores else shape
 
 
 def _reward_model(machine: Machine, reward: RewardModel, job: Job, gpu: Gpu | None) -> ResolvedJob:
@@ -92,6 +90,8 @@ def _as_installed(machine: Machine, shape: Shape) -> tuple[Behaviour, Family]:
         behaviour = behaviour._replace(fuses_experts=True)
     if family.custom_code:
         behaviour = behaviour._replace(fuses_experts=False, sdpa_groups_heads=False)
+    if history.float_masks.holds(installed):
+        behaviour = behaviour._replace(boolean_masks=False)
     if history.shifted_loss.holds(installed):
         family = family._replace(loss="shifted")
     if history.uncast_loss.holds(installed):

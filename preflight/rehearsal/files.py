@@ -79,7 +79,8 @@ def config_from_shape(model_type: str, shape: Shape) -> dict[str, Any]:
 
 
 def _can_be_described(shape: Shape) -> bool:
-    return not (shape.vision_layers or shape.encoder_layers or shape.kv_rank or shape.linear_key_heads)
+    has_more = shape.vision_layers or shape.encoder_layers or shape.kv_rank or shape.linear_key_heads
+    return not (has_more or shape.labels)
 
 
 def _copy_small_files(source: str, folder: str) -> None:

@@ -51,5 +51,7 @@ def gaps(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
             yield not_modelled(f"{title} before {package} {'.'.join(map(str, oldest))}", saves_from="training")
     if model and model.shape and model.shape.encoder_layers and not job.task.is_modelled:
         yield not_modelled(f"{title} of an encoder with a decoder", saves_from="training")
+    if model and model.model_type == "modernbert" and (machine.release_of("transformers") or (6,)) < (5, 2):
+        yield not_modelled("ModernBERT's compiled layers before transformers 5.2", saves_from="training")
     if job.loss == "liger" and job.objective == "kto" and (machine.release_of("trl") or (2,)) < (1, 15):
         yield not_modelled("Liger's KTO loss", saves_from="training")

@@ -111,6 +111,19 @@ CONFIGS = {
     "deepseek_v2": {**LATENT, "q_lora_rank": None},
     "deepseek_v3": {**LATENT, "q_lora_rank": 40},
     "gpt_oss": LOCAL_EXPERTS,
+    "bert": TEXT,
+    "roberta": {**TEXT, "max_position_embeddings": 66, "type_vocab_size": 1},
+    "xlm-roberta": TEXT,
+    "distilbert": {"n_layers": 3, "dim": 64, "n_heads": 4, "hidden_dim": 96, "vocab_size": 200},
+    "deberta-v2": {
+        **TEXT,
+        **dict.fromkeys(("relative_attention", "share_att_key"), True),
+        "position_buckets": 16,
+        "norm_rel_ebd": "layer_norm",
+        "pos_att_type": "p2c|c2p",
+        "position_biased_input": False,
+    },
+    "modernbert": {**TEXT, "pad_token_id": 0},
 }
 
 
@@ -125,6 +138,8 @@ def build(config, device="meta"):
     parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(config))
     if parsed.is_encoder_decoder:
         auto = transformers.AutoModelForSeq2SeqLM
+    elif "bert" in config["model_type"]:
+        auto = transformers.AutoModelForSequenceClassification
     elif "vision_config" in config:
         auto = transformers.AutoModelForImageTextToText
     else:

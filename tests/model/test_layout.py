@@ -33,7 +33,8 @@ def test_linear_names(case):
     }
     # transformers 5 fuses experts and routers, and peft goes on taking their old names.
     fused = {"gate", *FAMILIES[shape.family].expert_mlp} if shape.experts else set()
-    assert set(linear_names(shape)) == layers | fused
+    scores = {FAMILIES[shape.family].head.rpartition(".")[2]} if shape.labels else set()
+    assert set(linear_names(shape)) == (layers | fused) - scores
 
 
 def test_an_untied_t5_head_is_loaded_apart(tmp_path):

@@ -44,6 +44,8 @@ def causal_mask(context: Context, tape: Tape, mixer: Mixer) -> Tensor | None:
     resolved = context.resolved
     prefix = resolved.job.prefix_len if resolved.job.method == "prefix" else 0
     numel = context.tokens * (context.length + prefix)
+    if context.shape.relative_positions:  # DeBERTa multiplies two masks of 64-bit integers
+        return tape.empty(8 * numel, "int8")
     if resolved.kernel == "flash" or mixer == "linear":
         return None
     if context.shape.alibi and (context.family.caches_alibi or resolved.kernel == "sdpa"):  # slopes and mask in one

@@ -9,6 +9,7 @@ from typing import Callable, Sequence
 from preflight.memory.network.attention import attention, causal_mask, cross_attention, position_biases
 from preflight.memory.network.context import Context, Module
 from preflight.memory.network.delta_rule import gated_delta_net
+from preflight.memory.network.disentangled import disentangled_attention
 from preflight.memory.network.experts import mixture
 from preflight.memory.network.kernels import AttentionOutput
 from preflight.memory.network.mlp import mlp
@@ -91,4 +92,6 @@ def _layer(context: Context, kind: LayerKind, module: Module, x: Tensor) -> Tens
 def _mix(context: Context, x: Tensor, kind: LayerKind, module: Module) -> AttentionOutput:
     if kind.mixer == "linear":
         return AttentionOutput(gated_delta_net(context, x, module))
+    if context.shape.relative_positions:
+        return disentangled_attention(context, x, module)
     return attention(context, x, module, kind.mixer)

@@ -47,6 +47,8 @@ def run_body(context: Context, tape: Tape, modules: ModuleGroup) -> Body:
         hidden = norm(context, hidden, outputs["norm"])
     if modules.final_norm and "project_out" in outputs:
         hidden = linear(context, hidden, outputs["project_out"])
+    if modules.final_norm and "pooler" in outputs:
+        hidden = linear(context, ops.view(hidden, context.batch * shape.hidden), outputs["pooler"])
     if context.encoder_output:  # its gradient arrives through every cross-attention
         hidden = ops.add_in_place(hidden, ops.view(context.encoder_output, 0))
     if not modules.head:
@@ -63,9 +65,22 @@ def _layer_input(context: Context, embedded: Tensor) -> Tensor:
 
     Adding a table of positions, or T5's dropout, makes a second tensor beside the embedding's output.
     """
+    if context.family.is_encoder:
+        return _normalized_input(context, embedded)
     if context.family.position_offset is not None:
         return ops.copy(embedded)
     return ops.dropout(embedded, context.drops and context.shape.dropout and context.shape.encoder_layers > 0)
+
+
+def _normalized_input(context: Context, embedded: Tensor) -> Tensor:
+    """The input of an encoder's first layer: the sum of its tables, after a norm and dropout."""
+    inputs = context.module(input_weights(context.shape))
+    if "norm" not in inputs:
+        return embedded
+    if context.shape.relative_positions:
+        context.cache = []
+    normed = norm(context, ops.copy(embedded) if "positions" in inputs else embedded, inputs["norm"])
+    return ops.dropout(normed, context.drops and context.shape.dropout)
 
 
 def _embed(context: Context, embedding: Tensor, modules: ModuleGroup) -> Tensor:

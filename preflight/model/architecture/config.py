@@ -6,6 +6,7 @@ import math
 from typing import Any, Callable, Dict, Mapping
 
 from preflight.base.errors import InputError
+from preflight.model.architecture import encoders
 from preflight.model.architecture.families import FAMILIES
 from preflight.model.architecture.shape import Shape
 from preflight.model.architecture.tower_layout import tower_of
@@ -69,6 +70,8 @@ _SAME_FAMILY = {
     "qwen3_5_moe_text": "qwen3_5_moe",
     "mt5": "t5",
     "internlm3": "llama",
+    "xlm-roberta": "roberta",
+    "camembert": "roberta",
 }
 
 
@@ -79,6 +82,10 @@ def read_shape(config: Config) -> Shape | None:
     name = _family_name(config)
     if name not in FAMILIES:
         return None
+    if FAMILIES[name].is_encoder:
+        if not encoders.is_modelled(config):
+            return None
+        config = encoders.in_usual_names(config)
     text = config.get("text_config")
     flat = {**config, **text} if isinstance(text, dict) else config
     fields = _common_fields(flat, FAMILIES[name].defaults)
@@ -92,6 +99,8 @@ def read_shape(config: Config) -> Shape | None:
         fields.setdefault("expert_mlp", fields["mlp"])
     if flat.get("use_sliding_window") is False:
         fields["window"] = 0
+    if FAMILIES[name].is_encoder:
+        _encoder(flat, fields)
     if name in _FAMILY_READERS:
         _FAMILY_READERS[name](flat, fields)
     return checked_shape(Shape(**fields))
@@ -194,6 +203,13 @@ def _t5(config: Config, fields: Fields) -> None:
     usual = "gated-gelu" if config.get("model_type") == "mt5" else "relu"
     if str(config.get("feed_forward_proj", usual)).startswith("gated"):
         fields.update(family="t5_gated", activation="gelu_new")
+
+
+def _encoder(config: Config, fields: Fields) -> None:
+    fields.update(labels=2, tied=False, relative_positions=2 * _count(config, "position_buckets"))
+    if "type_vocab_size" in config:
+        fields["token_types"] = _count(config, "type_vocab_size")
+    fields["positions"] = max(1, fields["positions"] - (FAMILIES[fields["family"]].position_offset or 0))
 
 
 def _deepseek(config: Config, fields: Fields) -> None:

@@ -48,6 +48,10 @@ class Family(NamedTuple):
     vision: str = ""  # its tower in towers.py
     always_fuses_experts: bool = False  # even before transformers 5
 
+    is_encoder: bool = False  # it reads a text both ways, and is modelled only with a head of scores
+    pooler: str = ""  # the linear layer between its first token and that head
+    unbiased_norms: bool = False
+
     # library: transformers' shared loss; shifted: the model's own, on sliced logits in fp32;
     # uncast: that, in the head's dtype; glm: cast there and back
     loss: Literal["library", "shifted", "uncast", "glm", "unshifted"] = "library"
@@ -119,6 +123,27 @@ _BAICHUAN = Family(
     custom_code=True,
 )
 _DEEPSEEK = Family(linear_router=False, renamed_experts=True, rejoins_heads=True)
+_BERT = Family(
+    attention=("attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"),
+    mlp=("intermediate.dense", "output.dense"),
+    embedding="word_embeddings",
+    head="classifier",
+    norm="layer",
+    embedding_norm=True,
+    rotary=False,
+    plain_softmax=True,
+    position_offset=0,
+    is_encoder=True,
+    pooler="pooler.dense",
+    defaults={
+        **_BIASED,
+        **dict.fromkeys(("dropout", "attention_dropout", "norm_after"), True),
+        "activation": "gelu",
+        "vocab": 30522,
+        "positions": 512,
+        "token_types": 2,
+    },
+)
 
 FAMILIES: Mapping[str, Family] = {
     "llama": Family(measured=True),
@@ -264,6 +289,32 @@ FAMILIES: Mapping[str, Family] = {
     "deepseek": _DEEPSEEK._replace(loss="shifted", custom_code=True),
     "deepseek_v2": _DEEPSEEK._replace(measured=True),
     "deepseek_v3": _DEEPSEEK,
+    "bert": _BERT,
+    "roberta": _BERT._replace(position_offset=2, head="classifier.out_proj", pooler="classifier.dense"),
+    "distilbert": _BERT._replace(
+        attention=("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
+        mlp=("ffn.lin1", "ffn.lin2"),
+        pooler="pre_classifier",
+        defaults={**_BERT.defaults, "token_types": 0},
+    ),
+    "deberta-v2": _BERT._replace(
+        attention=(*(f"attention.self.{role}_proj" for role in ("query", "key", "value")), "attention.output.dense"),
+        position_offset=None,
+        defaults={**_BERT.defaults, "vocab": 128100, "token_types": 0},
+    ),
+    # Its first layer has no norm of its own, so the embedding's is counted as that.
+    "modernbert": Family(
+        attention=("attn.Wqkv", "attn.Wo"),
+        mlp=("mlp.Wi", "mlp.Wo"),
+        embedding="tok_embeddings",
+        head="classifier",
+        fused_gate=True,
+        norm="layer",
+        unbiased_norms=True,
+        is_encoder=True,
+        pooler="head.dense",
+        defaults={"activation": "gelu", "vocab": 50368, "positions": 8192, "window": 128, "full_every": 3},
+    ),
     "gpt_oss": Family(
         norm="rms-fp32",
         attention_sinks=True,

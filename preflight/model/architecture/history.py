@@ -35,6 +35,7 @@ class History(NamedTuple):
     shifted_loss: Span = NEVER  # the model's own, on sliced logits in fp32
     uncast_loss: Span = NEVER  # ... or in the head's dtype
     clamped_scores: Span = NEVER  # eager attention passes them through `torch.max`
+    float_masks: Span = NEVER  # for SDPA, where other families have boolean ones
     renamed_head: Span = NEVER  # to `lm_head`
     last_logits_only: Span = Span((4, 45))  # `generate` passes `logits_to_keep`
 
@@ -87,6 +88,10 @@ _HISTORIES: Mapping[str, History] = {
     "falcon": History(sdpa=Span((4, 36)), uncast_loss=_before(4, 48, 3), last_logits_only=Span((4, 47))),
     "t5": _T5,
     "t5_gated": _T5,
+    "bert": History(sdpa=Span((4, 41)), float_masks=_before(5)),
+    "roberta": History(sdpa=Span((4, 45)), float_masks=_before(5)),
+    "distilbert": History(sdpa=Span((4, 46)), float_masks=_before(5)),
+    "deberta-v2": History(sdpa=NEVER),
     "gpt_oss": History(sdpa=NEVER),
     # Before transformers had these two, they ran on their own code, which has no SDPA.
     "deepseek_v2": History(sdpa=Span((4, 54)), shifted_loss=_before(4, 54), last_logits_only=Span((4, 54))),

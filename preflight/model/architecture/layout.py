@@ -42,9 +42,10 @@ class LayerKind(NamedTuple):
 
 def decoder_kinds(shape: Shape) -> list[LayerKind]:
     local: Mixer = "linear" if shape.linear_key_heads else "window" if shape.window else "full"
+    first = 0 if FAMILIES[shape.family].is_encoder else 1  # ModernBERT starts with a layer that sees everything
     return [
         LayerKind(
-            mixer="full" if shape.full_every and (index + 1) % shape.full_every == 0 else local,
+            mixer="full" if shape.full_every and (index + first) % shape.full_every == 0 else local,
             experts=bool(shape.experts) and index >= shape.dense_layers,
             cross_attention=bool(shape.encoder_layers),
         )
@@ -57,6 +58,11 @@ def input_weights(shape: Shape) -> Weights:
     weights = {"embedding": Weight(family.embedding, "embedding", shape.vocab, shape.embed_dim or shape.hidden)}
     if family.position_offset is not None:
         weights["positions"] = Weight("positions", "embedding", shape.positions + family.position_offset, shape.hidden)
+    if shape.token_types:
+        weights["token_types"] = Weight("token_type_embeddings", "embedding", shape.token_types, shape.hidden)
+    if shape.relative_positions:
+        weights["distances"] = Weight("rel_embeddings", "embedding", shape.relative_positions, shape.hidden)
+        weights["distances_norm"] = _norm(shape, shape.hidden)
     if shape.embed_dim:
         weights["project_in"] = Weight("project_in", "linear", shape.hidden, shape.embed_dim)
     if family.embedding_norm or shape.encoder_layers:
@@ -73,7 +79,12 @@ def output_weights(shape: Shape) -> Weights:
     if shape.embed_dim:
         weights["project_out"] = Weight("project_out", "linear", shape.embed_dim, shape.hidden)
     weights["head"] = Weight(family.head, "head", shape.vocab, shape.embed_dim or shape.hidden, family.head_bias)
-    if shape.labels:
+    if family.is_encoder:
+        weights["pooler"] = Weight(family.pooler, "linear", shape.hidden, shape.hidden, not family.unbiased_norms)
+        weights["head"] = Weight(family.head, "head", shape.labels, shape.hidden, bias=True)
+        if family.unbiased_norms:
+            weights["pooler_norm"] = _norm(shape, shape.hidden)
+    elif shape.labels:
         weights["head"] = Weight("score", "head", shape.labels, shape.embed_dim or shape.hidden)
     return weights
 
@@ -96,7 +107,8 @@ def layer_weights(shape: Shape, kind: LayerKind) -> Weights:
 
 
 def _norm(shape: Shape, width: int) -> Weight:
-    return Weight("norm", "plain", width, bias=FAMILIES[shape.family].norm == "layer")
+    family = FAMILIES[shape.family]
+    return Weight("norm", "plain", width, bias=family.norm == "layer" and not family.unbiased_norms)
 
 
 def _attention(shape: Shape) -> Weights:

@@ -55,6 +55,10 @@ class Shape(NamedTuple):
     linear_value_dim: int = 0
     linear_conv: int = 0
 
+    # Models that read a text both ways
+    token_types: int = 0
+    relative_positions: int = 0  # the rows of DeBERTa's table of distances
+
     # T5; `layers` counts the decoder's
     encoder_layers: int = 0
     position_buckets: int = 0
