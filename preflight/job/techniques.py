@@ -11,8 +11,17 @@ from preflight.model.architecture.layout import WeightKind
 from preflight.model.record import Model
 
 # One kernel for a whole operation. The last three do a LoRA layer's products, and save only its input.
-Fusion = Literal["norm", "rope", "gate", "lora-qkv", "lora-o", "lora-mlp"]
+Fusion = Literal["norm", "rope", "rope-copy", "gate", "lora-sum", "lora-qkv", "lora-o", "lora-mlp"]
 Fusions = Tuple[Fusion, ...]
+# How a batch holds its rows.
+Rows = Literal[
+    "padded",  # attention gets a mask if there are several
+    "unpadded",  # attention is told where each row ends, and needs no mask
+    "masked",  # each is several texts, which a mask keeps apart
+    "joined",  # ... and all are one long row
+]
+# Each has a function in memory/network/trainer_losses.py.
+LossKernel = Literal["tiles", "chunks", "small-chunks", "cut", "upcast-in-chunks", "16-bit", "per-token"]
 
 LIGER_FUSIONS: Fusions = ("norm", "rope", "gate")
 LORA_FUSIONS: Fusions = ("lora-qkv", "lora-o", "lora-mlp")
@@ -27,17 +36,35 @@ class Techniques(NamedTuple):
     widened: tuple[WeightKind, ...] = ()  # these weights are cast to fp32
     restored: tuple[WeightKind, ...] = ()  # ... and these are then cast back
     fp32_copies: bool = False  # of `modules_to_save`
+    offloads_originals: bool = False  # ... which then go to host RAM
     half_adapters: bool = False  # they have the model's dtype, where peft would make them fp32
+    offloads_embedding: Literal["no", "if tight", "yes"] = "no"  # where it is frozen and the head has its own weight
+
+    # The batch.
+    rows: Rows = "padded"
+    ranks_per_row: int = 1  # sequence parallelism gives each a part of every row
 
     # The layers.
     fusions: Fusions = ()
+    lean_kernels: bool = False  # its LoRA kernels reuse one buffer and their input, and save only masks for dropout
+    attention: Literal["eager", "sdpa", "flash"] | None = None  # in place of what the job asks for
+    repeats_keys: bool = False  # for grouped heads, even where the kernel could do without
+    rotary_rows: int = 0  # of the tables that it keeps on the GPU
     reentrant: bool | None = None  # its checkpoints; None leaves that to transformers
     offloads_inputs: bool = False  # each checkpoint keeps its input in host RAM
+    stages_inputs: bool = False  # ... but for the last, and they come back through two buffers that stay on the GPU
 
     # The loss.
     drops_prompt_logits: bool = False
+    loss: LossKernel | None = None
 
     allocator: str = ""  # what it puts in PYTORCH_CUDA_ALLOC_CONF; empty where it leaves that as the user has it
+    unmeasured: tuple[str, ...] = ()  # what among these was only read in the source
+
+    @property
+    def follows_the_card(self) -> bool:
+        """Return whether the card's size decides some tensors."""
+        return self.loss in ("tiles", "chunks", "small-chunks") or self.offloads_embedding == "if tight"
 
 
 def techniques_of(job: Job, machine: Machine, model: Model | None) -> Techniques:

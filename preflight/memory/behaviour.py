@@ -41,6 +41,7 @@ class Behaviour(NamedTuple):
     trl_logs_entropy: bool  # in DPO
     trl_copies_logits: bool  # ... to shift them
     trl_fuses_log_softmax: bool  # one kernel takes DPO from logits to log-probabilities
+    multiplies_into_fp32: bool  # a product of 16-bit matrices can give fp32
     adam_temporaries: int  # copies of every parameter that the default AdamW makes in a step
 
 
@@ -77,5 +78,6 @@ def behaviour_of(machine: Machine) -> Behaviour:
         trl_logs_entropy=trl >= (0, 29),  # `entropy_from_logits` in trainer/dpo_trainer.py
         trl_copies_logits=(0, 29) <= trl < (1, 6),  # `shift_logits` there
         trl_fuses_log_softmax=trl >= (1, 14),  # `_fused_logprob_entropy` in trainer/utils.py
+        multiplies_into_fp32=torch >= (2, 8),  # `out_dtype` of `torch.mm`
         adam_temporaries=0 if torch < (2,) else 2 if torch < (2, 1) else 1,  # `foreach` in optim/adamw.py
     )

@@ -48,6 +48,8 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append("flash-attn's kernels were never measured.")
     if resolved.quantization and resolved.quantization.method in _PACKINGS:
         caveats.append(f"Kernels for {_PACKINGS[resolved.quantization.method]} weights were never measured.")
+    if unmeasured := resolved.techniques.unmeasured:
+        caveats.append(f"Never measured, and modelled from the source: {'; '.join(unmeasured)}.")
     if not job.trainer_spec.is_modelled:
         caveats.append(f"{job.trainer_spec.title} is modelled as the plain Trainer.")
     if paged := max(footprint.paged for footprint in job_footprint.footprints):

@@ -45,7 +45,8 @@ def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
             return ()
         capability = devices[0].resolved.capability
         # Tensors differ only between these generations, unless the card's size decides where they go.
-        behaviour = card if job.device_map else (capability >= AMPERE, capability >= HOPPER)
+        is_by_size = job.device_map or devices[0].resolved.techniques.follows_the_card
+        behaviour = card if is_by_size else (capability >= AMPERE, capability >= HOPPER)
         if behaviour not in traces:
             traces[behaviour] = _trace(devices)
         if _estimate(devices, traces[behaviour], model).fit == "fits":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Sequence
 
 from preflight.memory.module_group import ModuleGroup, weights_in
+from preflight.memory.offloading import moved_to_host
 from preflight.memory.parameters import (
     Parameter,
     Trainable,
@@ -55,6 +56,7 @@ def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | No
     shrinking = (layers * _growth(each, each.widest_dtype, each.kept_dtype, resolved) for each, layers in parameters)
     ledger.change("weights", sum(shrinking))
     ledger.change("adapters", adapters)
+    ledger.change("weights", -moved_to_host([each for each, _ in parameters], resolved, ledger.size, adapters))
     return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable)
 
 

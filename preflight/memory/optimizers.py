@@ -11,6 +11,13 @@ from preflight.memory.trace.autograd import ITEM_SIZE
 _SMALLEST_8BIT_TENSOR = 4096
 _SMALLEST_PAGED_TENSOR = 100_000
 _BLOCK_8BIT = 256
+_TORCHAO_BITS = {
+    "adamw_torch_8bit": 8,
+    "ao_adamw_8bit": 8,
+    "ao_adamw_fp8": 8,
+    "adamw_torch_4bit": 4,
+    "ao_adamw_4bit": 4,
+}
 
 
 class OptimizerMemory(NamedTuple):
@@ -37,6 +44,8 @@ def optimizer_memory(name: str, trainable: Sequence[Trainable], behaviour: Behav
         return OptimizerMemory(size, [size])
     if name == "adafactor":
         return _adafactor(tensors)
+    if name in _TORCHAO_BITS:
+        return _torchao(_TORCHAO_BITS[name], tensors)
     return _bitsandbytes(name, tensors, behaviour)
 
 
@@ -47,6 +56,17 @@ def _adafactor(tensors: Sequence[Trainable]) -> OptimizerMemory:
 
     factors = sum(4 * tensor.copies * (tensor.rows + tensor.cols) for tensor in tensors)
     return OptimizerMemory(factors, max(map(temporaries, tensors), key=sum, default=()))
+
+
+def _torchao(bits: int, tensors: Sequence[Trainable]) -> OptimizerMemory:
+    """torchao's AdamW. It keeps a code for each weight and a scale for each block, and steps one tensor at a time."""
+    state = largest = 0
+    for tensor in tensors:
+        numel = tensor.rows * tensor.cols
+        is_coded = numel >= _SMALLEST_8BIT_TENSOR and numel % _BLOCK_8BIT == 0
+        state += 2 * (tensor.numel * bits // 8 + 4 * tensor.numel // _BLOCK_8BIT if is_coded else tensor.size)
+        largest = max(largest, numel)
+    return OptimizerMemory(state, [4 * largest] * 2)  # the compiled step holds both new moments in fp32
 
 
 def _bitsandbytes(name: str, tensors: Sequence[Trainable], behaviour: Behaviour) -> OptimizerMemory | None:

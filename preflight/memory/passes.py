@@ -126,6 +126,10 @@ def _model_call(context: Context, tape: Tape, modules: ModuleGroup) -> tuple[Ten
     logits, scores_answers = None, job.task.loss == "log-probabilities"
     if not head:
         loss = hidden
+    elif kernel := context.resolved.techniques.loss:
+        from preflight.memory.network.trainer_losses import LOSSES
+
+        loss, logits = LOSSES[kernel](context, hidden, head)
     elif job.loss == "liger":
         loss = liger_loss(context, hidden, head)
     elif job.loss == "chunked" and (not scores_answers or context.resolved.behaviour.trl_tiles_the_head):

@@ -8,6 +8,7 @@ from preflight.job.record import Job
 from preflight.job.techniques import Techniques, is_dequantized, techniques_of
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.behaviour import Behaviour, behaviour_of
+from preflight.memory.context_size import context_mib
 from preflight.memory.vision import as_loaded
 from preflight.model.architecture.families import FAMILIES, Family
 from preflight.model.architecture.history import history_of
@@ -32,6 +33,13 @@ class ResolvedJob(NamedTuple):
     kernel: Kernel
     checkpointing: bool
     techniques: Techniques
+    card: Gpu | None = None
+
+    @property
+    def free(self) -> int | None:
+        """Bytes left for tensors, once CUDA has its context."""
+        card = self.card
+        return (card.free_mib - context_mib(card)) * 2**20 if card and card.free_mib is not None else None
 
     @property
     def autocast(self) -> str | None:
@@ -47,6 +55,9 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
     wants_checkpoints = job.gradient_checkpointing or family.always_checkpoints
     wants_checkpoints &= job.vision.checkpoints_frozen_layers or "text" not in job.vision.frozen
     stored = None if is_dequantized(job, machine, model) else model.quantization
+    techniques = techniques_of(job, machine, model)
+    if techniques.repeats_keys:
+        behaviour = behaviour._replace(sdpa_groups_heads=False)
     return ResolvedJob(
         job=job,
         shape=shape,
@@ -56,9 +67,10 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
         quantization=requested if on_load else stored,
         quantizes_on_load=on_load,
         quantizes_embedding="quantized-embedding" in model.traits,
-        kernel=_attention_kernel(machine, shape, family, job, behaviour),
+        kernel=techniques.attention or _attention_kernel(machine, shape, family, job, behaviour),
         checkpointing=job.trains and wants_checkpoints and "checkpointing-stub" not in model.traits,
-        techniques=techniques_of(job, machine, model),
+        techniques=techniques,
+        card=gpu,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Mapping, NamedTuple, Sequence
 
 from preflight.memory.loading import MIB, Resident
 from preflight.memory.module_group import ModuleGroup
+from preflight.memory.offloading import kernel_buffers
 from preflight.memory.optimizers import OptimizerMemory, optimizer_memory
 from preflight.memory.parameters import Trainable
 from preflight.memory.passes import evaluate_batch, passes_of, read_prompt, train_batch
@@ -105,7 +106,7 @@ def model_parts(resolved: ResolvedJob, resident: Resident) -> PartSizes:
 
 def ledger_with(resolved: ResolvedJob, *kept: PartSizes) -> Ledger:
     ledger = Ledger()
-    for parts in (*kept, passes_of(resolved).kept(resolved)):
+    for parts in (*kept, passes_of(resolved).kept(resolved), kernel_buffers(resolved)):
         for part, size in parts.items():
             ledger.change(part, size)
     threads = 2 if resolved.job.trains else 1

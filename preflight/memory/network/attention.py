@@ -23,7 +23,11 @@ def attention(context: Context, x: Tensor, module: Module, mixer: Mixer) -> Atte
     if context.cache is not None:
         k, v = (apply([each], each.numel, each.dtype, passes=True, part="kv_cache") for each in (k, v))
         context.cache += (k, v)
+    is_split = context.resolved.techniques.ranks_per_row > 1
+    if is_split:  # each rank trades its part of the row for whole rows of some heads, and back
+        q, k, v = (ops.scale(each) for each in (q, k, v))
     output, probabilities = attend(context, q, k, v, context.masks[mixer])
+    output = ops.scale(output) if is_split else output
     if gate:
         output = ops.multiply(output, ops.squash(gate[0]))
     return AttentionOutput(projections(context, output, "lora-o", [module["o"]])[0], probabilities)
@@ -114,6 +118,8 @@ def _rotated(context: Context, x: Tensor) -> Tensor:
     """
     if "rope" in context.fusions:  # in place
         return x
+    if "rope-copy" in context.fusions:
+        return ops.scale(x)
     table = Tensor(x.tape, context.length * context.shape.head_dim, context.stream_dtype, None)
     return ops.add(ops.multiply(x, table), ops.multiply(ops.scale(x), table))
 

@@ -16,11 +16,13 @@ Module = Dict[str, Parameter]
 class Context:
     def __init__(self, resolved: ResolvedJob, batch: int, *, training: bool, stores_gradients: bool = False) -> None:
         self.resolved, self.shape, self.family = resolved, resolved.shape, resolved.family
-        self.batch, self.length = batch, resolved.job.seq_len
-        self.tokens = batch * self.length
+        rows, length = resolved.techniques.rows, -(-resolved.job.seq_len // resolved.techniques.ranks_per_row)
+        self.batch, self.length = (1, batch * length) if rows == "joined" else (batch, length)
+        self.tokens = batch * length
         self.training = training
         task = resolved.job.task
-        self.has_padding = batch > 1 and not (resolved.job.unpadded and training and task.sequences_per_row == 1)
+        is_padded = batch > 1 and not (resolved.job.unpadded and training and task.sequences_per_row == 1)
+        self.has_padding = is_padded if rows == "padded" else rows != "unpadded"
         self.stores_gradients = stores_gradients  # False where they already exist, and new ones are added in place
         self.fusions = resolved.techniques.fusions
         self.drops = training and task.keeps_dropout

@@ -13,6 +13,7 @@ from preflight.memory.network.experts import mixture
 from preflight.memory.network.kernels import AttentionOutput
 from preflight.memory.network.mlp import mlp
 from preflight.memory.network.norms import norm
+from preflight.memory.offloading import stages_inputs
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tensor
 from preflight.memory.trace.checkpoint import checkpoint
@@ -32,8 +33,12 @@ def stack(context: Context, x: Tensor, kinds: Sequence[LayerKind]) -> Tensor:
     if context.resolved.checkpointing and context.training:  # each checkpoint keeps them among its arguments
         x.tape.graph_attributes += biases
     hidden = [_layer_call(context, kinds[0])(x)]
-    for kind, count in Counter(kinds[1:]).items():
+    keeps_last = len(kinds) > 1 and context.training and stages_inputs(context.resolved, x.size)
+    for kind, count in Counter(kinds[1 : len(kinds) - keeps_last]).items():
         x.tape.repeat(count, _layer_call(context, kind), hidden)
+    if keeps_last:  # backward needs its input first, so that stays on the GPU
+        call = partial(_layer, context, kinds[-1], context.module(layer_weights(context.shape, kinds[-1])))
+        return checkpoint(call, hidden.pop(), reentrant=True)
     return hidden[0]
 
 
@@ -46,8 +51,9 @@ def _layer_call(context: Context, kind: LayerKind) -> Callable[[Tensor], Tensor]
 
 
 def checkpointed(context: Context, call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    offloads = context.resolved.techniques.offloads_inputs
-    return partial(checkpoint, call, reentrant=_is_reentrant(context), offloads=offloads)
+    resolved, reentrant = context.resolved, _is_reentrant(context)
+    offloads = resolved.techniques.offloads_inputs
+    return lambda x: checkpoint(call, x, reentrant=reentrant, offloads=offloads, staged=stages_inputs(resolved, x.size))
 
 
 def _is_reentrant(context: Context) -> bool:

@@ -14,9 +14,10 @@ def linear(context: Context, x: Tensor, parameter: Parameter) -> Tensor:
     result = _base_layer(context, x, parameter)
     if not parameter.adapter_dtype:
         return result
-    dtype = result.dtype
+    dtype, drops = result.dtype, context.drops and context.resolved.job.lora_dropout > 0
+    if "lora-sum" in context.fusions and not context.resolved.job.dora:
+        return _summed_by_addmm(context, ops.dropout(x, drops), parameter, result)
     widened = x if parameter.packing and x.tape.autocast else ops.cast(x, parameter.adapter_dtype)
-    drops = context.drops and context.resolved.job.lora_dropout > 0
     if context.resolved.job.dora:
         result = ops.add(result, _dora(context, ops.dropout(widened, drops), parameter, None if drops else result))
     else:
@@ -29,6 +30,18 @@ def _low_rank(context: Context, x: Tensor, parameter: Parameter) -> Tensor:
     rows = x.numel // weight.cols
     low = ops.matmul(x, context.leaf(x.tape, rank * weight.cols, dtype, trainable=True), rows * rank)
     return ops.matmul(low, context.leaf(x.tape, weight.rows * rank, dtype, trainable=True), rows * weight.rows)
+
+
+def _summed_by_addmm(context: Context, x: Tensor, parameter: Parameter, result: Tensor) -> Tensor:
+    """Unsloth's `lora_forward`. It casts the adapters down, never the input up, and one kernel makes the sum."""
+    weight, rank, dtype = parameter.weight, context.resolved.job.lora_rank, parameter.adapter_dtype or x.dtype
+    first, second = (
+        ops.cast(context.leaf(x.tape, rank * width, dtype, trainable=True), result.dtype)
+        for width in (weight.cols, weight.rows)
+    )
+    low = ops.product(ops.cast(x, result.dtype), first, x.numel // weight.cols * rank)
+    update = apply([low, second], 0, result.dtype, saves=[low, second])  # never a tensor of its own
+    return ops.add(result, update)
 
 
 def _dora(context: Context, x: Tensor, parameter: Parameter, base_result: Tensor | None) -> Tensor:

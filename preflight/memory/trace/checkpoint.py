@@ -8,10 +8,15 @@ from preflight.memory.trace.autograd import Tape, Tensor, backward, record
 from preflight.memory.trace.ledger import Block
 
 
-def checkpoint(function: Callable[[Tensor], Tensor], x: Tensor, *, reentrant: bool, offloads: bool = False) -> Tensor:
-    """The function's output. With `offloads`, its input waits in host RAM, and is copied back to be used again."""
+def checkpoint(
+    function: Callable[[Tensor], Tensor], x: Tensor, *, reentrant: bool, offloads: bool = False, staged: bool = False
+) -> Tensor:
+    """The function's output.
+
+    With `offloads`, its input waits in host RAM. It is copied back to a new tensor, or if `staged`, to a kept buffer.
+    """
     tape, kept = x.tape, x.detached(x.tape)
-    kept.node, kept.block = x.node, None if offloads else x.block
+    kept.node, kept.block = x.node, None if offloads or staged else x.block
     first_pass = _inner_tape(tape, records=not reentrant, saves=False)
     output = function(_input_on(first_pass, x)).detached(tape)
     tape.cast_cache += first_pass.cast_cache
@@ -21,7 +26,7 @@ def checkpoint(function: Callable[[Tensor], Tensor], x: Tensor, *, reentrant: bo
     def recompute(grads: list[Block]) -> list[Block]:
         second_pass = _inner_tape(tape, records=True, saves=True)
         again = _input_on(second_pass, kept)
-        again.block = again.block or second_pass.block(kept.size, "activations")
+        again.block = again.block or second_pass.block(0 if staged else kept.size, "activations")
         input_grads: list[Block] = []
 
         def collect(arrived: list[Block]) -> list[Block]:

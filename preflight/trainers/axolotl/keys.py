@@ -42,6 +42,7 @@ UNSLOTH_KEYS = tuple(
     f"unsloth_{part}" for part in ("lora_mlp", "lora_qkv", "lora_o", "cross_entropy_loss", "rms_norm", "rope")
 )
 _ATTENTION_OPTIONS = "flash_attn_d512 flash_optimum gemma4_hybrid_attn_impl large_head_attention scaling_softmax"
+ROW_SPLITS = ("context_parallel_size", "sequence_parallel_degree")
 _OWN_TEMPLATE = "tokenizer_default"
 _OTHER_ATTENTION = ("xformers", "sage", "fp8", "flash_attention_4", "flash_attention_torch")
 
@@ -217,7 +218,7 @@ KEYS = (
     Key("eval_sequence_len", read=_read_length),
     Key("device_map", read=_read_device_map),
     Key("", read=_read_files),
-    *SPLIT_KEYS,
+    *(Key(row.name) if row.name in ROW_SPLITS else row for row in SPLIT_KEYS),
     *saves_memory("layer offloading", "layer_offloading", saves_from="loading"),
     *saves_memory("the frozen parameters", "unfrozen_parameters"),
     *read_elsewhere("freeze_mm_modules image_size processor_kwargs"),

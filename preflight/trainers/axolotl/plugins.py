@@ -66,9 +66,6 @@ def _read(reading: Reading, key: str) -> None:
         reading.decide("loss", "liger", "liger_fused_linear_cross_entropy")
     elif CUT_CROSS_ENTROPY in listed and reading.switch("cut_cross_entropy") is not False:
         reading.decide("loss", "chunked", key)  # like the chunked loss, it never holds all logits
-        reading.leave_out(key, "Cut Cross Entropy, for which a chunked loss stands in", only_saves=True)
-    elif reading.is_set("chunked_cross_entropy"):
-        reading.leave_out("chunked_cross_entropy", "its chunked upcast of the logits", only_saves=True)
     if DISTILLATION in listed and reading.switch("kd_trainer"):
         reading.decide("objective", "distill", "kd_trainer")
     if DIFFUSION in listed:

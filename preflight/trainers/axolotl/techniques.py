@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from preflight.job.formats.datasets import names_in
 from preflight.job.losses import liger_patches
-from preflight.job.techniques import EXPANDABLE_SEGMENTS, Fusion, Fusions, Techniques
+from preflight.job.techniques import EXPANDABLE_SEGMENTS, Fusion, Fusions, LossKernel, Rows, Techniques
 from preflight.model.architecture.layout import WeightKind
 from preflight.trainers.axolotl import plugins
 from preflight.trainers.axolotl.conditions import attention
+from preflight.trainers.axolotl.keys import ROW_SPLITS
+from preflight.trainers.splitting import ranks_per_row
 from preflight.trainers.start import Start
 
 _NAME = "axolotl"
@@ -25,17 +27,48 @@ _OFFLOADED_CHECKPOINTS = ("offload", "offload_disk", "unsloth")
 def techniques(start: Start) -> Techniques:
     widened, restored = _casts(start)
     offloads = start.is_on("activation_offloading") or start.word("gradient_checkpointing") in _OFFLOADED_CHECKPOINTS
+    loss, ranks = _loss(start), ranks_per_row(start.job, ROW_SPLITS)
     return Techniques(
         dequantizes=start.is_on("model_quantization_config")
         and start.is_on("model_quantization_config_kwargs.dequantize"),
         widened=widened,
         restored=restored,
         half_adapters=not start.is_on("peft_autocast_adapter_dtype", default=True),
+        rows=_rows(start),
+        ranks_per_row=ranks,
+        repeats_keys=_has_varlen_sdpa(start),
         fusions=(*_liger_fusions(start), *_lora_fusions(start)),
         reentrant=_is_reentrant(start),
         offloads_inputs=offloads,
+        loss=loss,
         allocator=_allocator(start),
+        unmeasured=("Cut Cross Entropy",) * (loss == "cut") + ("sequence parallelism",) * (ranks > 1),
     )
+
+
+def _loss(start: Start) -> LossKernel | None:
+    job = start.job
+    if job.task.loss != "cross-entropy" or job.loss == "liger":
+        return None
+    if job.loss == "chunked":
+        return "cut" if _has_plugin(start, plugins.CUT_CROSS_ENTROPY) else None
+    return "upcast-in-chunks" if start.is_on("chunked_cross_entropy") else None
+
+
+def _rows(start: Start) -> Rows:
+    """Return how a batch holds its rows. Packing makes one row of a whole batch's length."""
+    if start.job.task.loss != "cross-entropy" or not start.is_on("sample_packing"):
+        return "padded"
+    takes_bounds = any(name in (start.job.attn or "") for name in ("flash", "flex")) or _has_varlen_sdpa(start)
+    return "unpadded" if takes_bounds else "joined"
+
+
+def _has_varlen_sdpa(start: Start) -> bool:
+    """Return whether `_apply_sdpa_varlen_patch` hands packed rows to torch's `varlen_attn`."""
+    shape = start.model and start.model.shape
+    is_asked = attention(start) == "sdpa" and start.is_on("sample_packing") and start.is_on("sdpa_varlen", default=True)
+    can_run = start.at_least(_NAME, 0, 19) and start.at_least("torch", 2, 10) and start.job.dtype != "fp32"
+    return bool(is_asked and can_run and shape and shape.head_dim <= 256 and not (shape.window or shape.kv_rank))
 
 
 def _has_plugin(start: Start, plugin: plugins.Plugin) -> bool:
@@ -81,8 +114,7 @@ def _lora_fusions(start: Start) -> Fusions:
 def _is_reentrant(start: Start) -> bool:
     if start.has("gradient_checkpointing_kwargs"):
         return start.is_on("gradient_checkpointing_kwargs.use_reentrant")
-    is_wrapped = start.is_on("activation_offloading") and start.job.method == "full"
-    return not (is_wrapped or start.is_on("rl") or start.has("unfrozen_parameters"))
+    return not (start.is_on("activation_offloading") or start.is_on("rl") or start.has("unfrozen_parameters"))
 
 
 def _allocator(start: Start) -> str:

@@ -14,10 +14,12 @@ def techniques(start: Start) -> Techniques:
     offloads = start.is_on("use_unsloth_gc")
     has_liger = start.is_on("enable_liger_kernel") and start.model and liger_patches(start.model)
     is_fsdp2 = job.strategy == "fsdp" and job.fsdp_options.get("version") == "2"
+    is_neat = start.is_on("neat_packing") and job.task.loss == "cross-entropy"
     return Techniques(
         dequantizes=start.at_least(_NAME, 0, 9, 4),
         widened=("plain",) if start.is_on("upcast_layernorm") else (),
         fp32_copies=not (start.is_on("pure_bf16") or start.is_on("use_badam")),
+        rows=("unpadded" if "flash" in (job.attn or "") else "masked") if is_neat else "padded",
         fusions=LIGER_FUSIONS if job.loss == "liger" or has_liger else (),
         reentrant=offloads or (start.is_on("use_reentrant_gc", default=True) and not is_fsdp2),
         offloads_inputs=offloads,

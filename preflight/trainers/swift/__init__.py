@@ -10,7 +10,8 @@ from preflight.job.formats.reading import Reading
 from preflight.job.record import Job
 from preflight.job.settings import DEVICE_MAP
 from preflight.trainers.spec import Config, Trainer
-from preflight.trainers.swift.keys import KEYS, VARIABLES
+from preflight.trainers.splitting import split_gaps
+from preflight.trainers.swift.keys import KEYS, ROW_SPLITS, VARIABLES
 from preflight.trainers.swift.presets import DEEPSPEED_PRESETS
 from preflight.trainers.swift.spelling import respell
 
@@ -74,6 +75,7 @@ SPEC = Trainer(
     judges_columns=True,
     saves_at_the_end=True,
     takes_change=_takes_change,
+    gaps=lambda job, machine, model: split_gaps(job, ROW_SPLITS),
     techniques="preflight.trainers.swift.techniques",
     is_rehearsed=False,
 )

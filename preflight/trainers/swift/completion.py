@@ -12,12 +12,11 @@ from preflight.trainers.start import Start, UnknownValueError
 from preflight.trainers.swift import started
 from preflight.trainers.swift.presets import DEEPSPEED_PRESETS
 from preflight.trainers.swift.started import since
-from preflight.trainers.swift.techniques import prompt_tokens
+from preflight.trainers.swift.techniques import computes_own_loss, prompt_tokens
 
 _NAME = "swift"
 # Keys that it takes itself from these releases on, so that it doesn't matter whether transformers still does.
 _OWN_SINCE = {"group_by_length": (4,), "logging_dir": (4, 5), "warmup_ratio": (4, 5)}
-_WEIGHTED_SCALES = ("react", "hermes", "qwen", "agentflan", "alpha_umi")
 
 
 def completed(start: Start) -> Job:
@@ -132,17 +131,8 @@ def _evaluation(start: Start) -> Job:
 def _loss(start: Start) -> Job:
     """Return the job with the plain loss where its task needs the logits. Liger's other kernels still run."""
     job = start.job
-    needs_logits = job.loss == "liger" and (job.objective != "sft" or _computes_own_loss(start))
+    needs_logits = job.loss == "liger" and (job.objective != "sft" or computes_own_loss(start))
     return _decided(job, "use_liger_kernel", loss="full") if needs_logits else job
-
-
-def _computes_own_loss(start: Start) -> bool:
-    """Return whether its trainer keeps the labels from the model, to weigh each token's loss itself."""
-    is_weighted = not set(start.word("loss_scale").split("+")).isdisjoint(_WEIGHTED_SCALES)
-    is_split = start.number("sequence_parallel_size", 1) > 1
-    return (
-        is_weighted or is_split or bool(started.first_on(start, "loss_type", "enable_dft_loss", "enable_channel_loss"))
-    )
 
 
 def _prompts(start: Start) -> Job:

@@ -44,6 +44,8 @@ ATTENTION = {
 _GROUPS_OF_MODULES = {"all-embedding": ("embed_tokens",), "all-norm": ("norm",), "all-router": ("gate",)}
 _QUANT_BY_BITS = {"4": "4bit", "8": "8bit"}
 _BITS_BY_QUANT = {"4bit": 4, "8bit": 8}
+ROW_SPLITS = ("sequence_parallel_size",)
+_READ_OTHERWISE = ("bf16", "fsdp", "per_device_eval_batch_size")
 
 
 def _read_picture_folder(reading: Reading, key: str) -> None:
@@ -234,7 +236,8 @@ def _write_precision(precision: str) -> Written:
 # The keys of the commands that train with transformers.
 TRANSFORMERS_KEYS = (
     # ms-swift's own rows for these come below, and completion.py decides whether it evaluates.
-    *(row for row in training_arguments.KEYS if row.name not in ("bf16", "fsdp", "per_device_eval_batch_size")),
+    *(row for row in training_arguments.KEYS if row.name not in (*_READ_OTHERWISE, *ROW_SPLITS)),
+    *map(Key, ROW_SPLITS),
     Key("ENV", read=_read_environment),
     alias("model", "model"),
     Key("model", read=read_model_folder),

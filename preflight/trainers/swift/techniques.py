@@ -4,24 +4,41 @@ from __future__ import annotations
 
 from preflight.job.losses import liger_patches
 from preflight.job.techniques import LIGER_FUSIONS, Techniques
+from preflight.trainers.splitting import ranks_per_row
 from preflight.trainers.start import Start
 from preflight.trainers.swift import rows, started
+from preflight.trainers.swift.keys import ROW_SPLITS
 from preflight.trainers.swift.started import since
 
 # The tokens that its ChatML templates put before an answer: the turns' markers, and the default system prompt.
 _TEMPLATE_TOKENS = {"qwen2.5": 29, "qwen2": 19, "qwen": 8}
+_WEIGHTED_SCALES = ("react", "hermes", "qwen", "agentflan", "alpha_umi")
 _LONGEST_TEMPLATE = 256
 
 
 def techniques(start: Start) -> Techniques:
     job = start.job
     has_liger = started.liger_key(start) and start.model and liger_patches(start.model)  # with or without its loss
+    is_supervised, ranks = job.task.loss == "cross-entropy", ranks_per_row(job, ROW_SPLITS)
     return Techniques(
         fp32_copies=job.dtype == "fp16",
         half_adapters=start.word("lora_dtype") == "bfloat16",
         fusions=LIGER_FUSIONS if job.loss == "liger" or has_liger else (),
         reentrant=start.is_on("gradient_checkpointing_kwargs.use_reentrant", default=job.strategy != "ddp"),
-        drops_prompt_logits=_drops_prompt_logits(start),
+        rows="unpadded" if is_supervised and started.first_on(start, "packing", "padding_free") else "padded",
+        ranks_per_row=ranks,
+        drops_prompt_logits=is_supervised and _drops_prompt_logits(start),
+        loss="per-token" if is_supervised and computes_own_loss(start) else None,
+        unmeasured=("sequence parallelism",) if ranks > 1 else (),
+    )
+
+
+def computes_own_loss(start: Start) -> bool:
+    """Return whether its trainer keeps the labels from the model, to weigh each token's loss itself."""
+    is_weighted = not set(start.word("loss_scale").split("+")).isdisjoint(_WEIGHTED_SCALES)
+    is_split = start.number("sequence_parallel_size", 1) > 1
+    return (
+        is_weighted or is_split or bool(started.first_on(start, "loss_type", "enable_dft_loss", "enable_channel_loss"))
     )
 
 

@@ -32,6 +32,5 @@ SPEC = Trainer(
     takes_liger=False,
     gaps=gaps_in,
     techniques="preflight.trainers.unsloth.techniques",
-    is_modelled=False,
     is_rehearsed=False,
 )

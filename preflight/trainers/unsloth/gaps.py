@@ -9,6 +9,7 @@ from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.machine.visible import visible_gpus
 from preflight.model.record import Model
+from preflight.trainers.unsloth.paths import is_modelled_release, takes_own_loss
 
 # How the types start that overflow in fp16, so that Unsloth computes them in fp32: FORCE_FLOAT32 in any release.
 _NEED_FP32 = ("embedding_gemma", "gemma3", "gemma4", "glm4_moe", "gpt_oss", "qwen3_5", "qwen3_moe")
@@ -19,7 +20,8 @@ def needs_fp32(model: Model) -> bool:
 
 
 def gaps_in(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
-    yield not_modelled("Unsloth's kernels", only_saves=True, saves_from="training")
+    if not (is_modelled_release(machine) and takes_own_loss(job)):
+        yield not_modelled("Unsloth's kernels", only_saves=True, saves_from="training")
     if model and model.shape and model.shape.experts:
         yield not_modelled("how Unsloth loads and adapts experts")
     if model and needs_fp32(model) and job.compute_dtype == "fp16":

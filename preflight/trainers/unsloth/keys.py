@@ -106,11 +106,11 @@ LOADING_KEYS = (
     *not_modelled("the changed number of tokens", "resize_model_vocab"),
     *adds_memory("quantization-aware training", "qat_scheme"),
     *adds_memory("fp32 weights under bf16", "float32_mixed_precision"),
-    *saves_memory("Unsloth's offloading", "offload_embedding", "offload_layers", saves_from="loading"),
+    *saves_memory("Unsloth's offloading", "offload_layers", saves_from="loading"),
     *saves_memory("loading only the text side", "text_only", saves_from="loading"),
     *read_elsewhere("""
-        auto_model full_finetuning load_in_16bit max_seq_length model_name return_logits use_exact_model_name
-        use_gradient_checkpointing
+        auto_model full_finetuning load_in_16bit max_seq_length model_name offload_embedding return_logits
+        use_exact_model_name use_gradient_checkpointing
     """),
     *harmless("""
         device_map_planner_kwargs disable_log_stats fix_tokenizer float8_kv_cache for_inference fullgraph

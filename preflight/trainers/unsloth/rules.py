@@ -16,7 +16,7 @@ from preflight.trainers.unsloth.copies import copies_of
 from preflight.trainers.unsloth.facts import PACKAGE, does, is_covered, later_names, names
 from preflight.trainers.unsloth.gaps import needs_fp32
 from preflight.trainers.unsloth.keys import DEFAULT_TARGETS
-from preflight.trainers.unsloth.settings import ADAPTED_BY, EMBEDDING_CLASS, LANGUAGE_CLASS, LOADED_BY
+from preflight.trainers.unsloth.paths import ADAPTED_BY, EMBEDDING_CLASS, LANGUAGE_CLASS, LOADED_BY
 
 # FastLanguageModel has code of its own for these types, and hands any other to FastModel.
 _OWN_CODE = ("llama", "mistral", "gemma", "gemma2", "qwen2", "qwen3")

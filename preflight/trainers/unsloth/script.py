@@ -9,7 +9,8 @@ from preflight.job.script.libraries import new_model
 from preflight.job.script.state import State
 from preflight.job.script.values import Call, Const, Instance, Items, Ref, Symbol, Value, truth
 from preflight.trainers.unsloth.facts import PACKAGE
-from preflight.trainers.unsloth.settings import ADAPTED_BY, COLLATOR, EMBEDDING_CLASS, LANGUAGE_CLASS, read_calls
+from preflight.trainers.unsloth.paths import ADAPTED_BY, COLLATOR, EMBEDDING_CLASS, LANGUAGE_CLASS
+from preflight.trainers.unsloth.settings import read_calls
 
 __all__ = ["DEFAULTS", "FUNCTIONS", "read_calls"]
 

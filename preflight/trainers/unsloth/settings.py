@@ -29,11 +29,8 @@ from preflight.model.sources import catalogue
 from preflight.trainers import PLAIN_TRAINER, training_arguments, trl
 from preflight.trainers.unsloth.facts import PACKAGE, does
 from preflight.trainers.unsloth.keys import ADAPTER_KEYS, DEFAULT_LENGTH, LOADING_KEYS
+from preflight.trainers.unsloth.paths import ADAPTED_BY, COLLATOR, EMBEDDING_CLASS, LANGUAGE_CLASS, LOADED_BY
 
-LANGUAGE_CLASS, EMBEDDING_CLASS = "FastLanguageModel", "FastSentenceTransformer"
-# Among the invocation's keys: the classes whose from_pretrained and get_peft_model are called.
-LOADED_BY, ADAPTED_BY = "from_pretrained()", "get_peft_model()"
-COLLATOR = "UnslothVisionDataCollator()"
 FINETUNE_SWITCHES = tuple(
     f"finetune_{part}" for part in ("vision_layers", "language_layers", "attention_modules", "mlp_modules")
 )
@@ -257,7 +254,7 @@ def _invocation(settings: Settings, calls: Calls, is_patched: bool) -> Invocatio
     for holder, keys in (
         (settings.state.thing(facts.get(COLLATOR)), ("resize", "resize_dimension")),
         (calls.arguments, _OF_ARGUMENTS),
-        (adapter if ADAPTED_BY in facts else None, (*_OF_ADAPTER, *FINETUNE_SWITCHES)),
+        (adapter if ADAPTED_BY in facts else None, (*_OF_ADAPTER, *FINETUNE_SWITCHES, "use_gradient_checkpointing")),
         (calls.model, (*_OF_LOADING, *(row.name for row in LOADING_KEYS))),
     ):
         if holder:

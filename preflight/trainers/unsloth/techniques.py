@@ -2,12 +2,93 @@
 
 from __future__ import annotations
 
-from preflight.job.techniques import EXPANDABLE_SEGMENTS, Techniques
+from typing import Literal
+
+from preflight.base.versions import Release
+from preflight.job.techniques import EXPANDABLE_SEGMENTS, LORA_FUSIONS, Fusions, LossKernel, Techniques
+from preflight.model.architecture.tower_layout import tower_of
 from preflight.trainers.start import Start
+from preflight.trainers.unsloth.facts import PACKAGE, does
+from preflight.trainers.unsloth.paths import has_own_layers, is_modelled_release, takes_own_loss
+
+_CHECKPOINTS = "use_gradient_checkpointing"
+_SHORTEST_OFFLOADED = 512
+_ROTARY_ROWS = 32768
+_SMALL_CHUNKS_SINCE = (2026, 9, 1)  # `_CE_BYTES_PER_LOGIT` in unsloth_zoo
+_TILES_SINCE = (2026, 10, 9)  # fused_losses/fused_linear.py in unsloth_zoo
 
 
 def techniques(start: Start) -> Techniques:
-    return Techniques(allocator=_allocator(start))
+    job = start.job
+    if not is_modelled_release(start.machine):
+        return Techniques(allocator=_allocator(start))
+    shared = Techniques(
+        widened=("plain",) if job.method == "full" else (),
+        fp32_copies=job.dtype == "fp16",
+        offloads_embedding=_offloads_embedding(start),
+        reentrant=True,
+        stages_inputs=_offloads_inputs(start),
+        loss=_loss(start),
+        allocator=_allocator(start),
+        unmeasured=()
+        if _has_zoo(start, _TILES_SINCE)
+        else (f"the kernels of Unsloth before {'.'.join(map(str, _TILES_SINCE))}",),
+    )
+    return _with_own_layers(shared, start) if has_own_layers(start) else _with_compiled_layers(shared, start)
+
+
+def _with_own_layers(shared: Techniques, start: Start) -> Techniques:
+    """Return the techniques of `FastLlamaModel` and its relatives. They drop the mask of a batch that trains."""
+    job, shape = start.job, start.model and start.model.shape
+    fuses_lora = job.dtype != "fp32" and (not job.lora_dropout or does(start.machine, "fuses-dropout"))
+    fusions: Fusions = ("norm", "rope-copy", *(LORA_FUSIONS if fuses_lora else ()))
+    positions = shape.positions if shape else 0
+    is_padding_free = does(start.machine, "padding-free") and takes_own_loss(job)
+    return shared._replace(
+        offloads_originals=True,
+        rows="unpadded",
+        fusions=fusions,
+        lean_kernels=True,
+        attention="flash" if "flash-attn" in start.machine.packages and not start.is_older_than(8, 0) else "sdpa",
+        rotary_rows=max(job.seq_len, positions if is_padding_free else min(positions, _ROTARY_ROWS)),
+    )
+
+
+def _with_compiled_layers(shared: Techniques, start: Start) -> Techniques:
+    """Return the techniques of `FastModel`, which compiles transformers' own layers."""
+    return shared._replace(
+        fusions=("norm", "rope-copy", "gate", "lora-sum"), rows="padded" if start.job.pictures else "unpadded"
+    )
+
+
+def _has_zoo(start: Start, release: Release) -> bool:
+    """Return whether unsloth_zoo is this release or later. The two packages are released together."""
+    installed = start.machine.release_of("unsloth-zoo")
+    return installed >= release if installed else start.at_least(PACKAGE, *release)
+
+
+def _loss(start: Start) -> LossKernel | None:
+    if not takes_own_loss(start.job):
+        return None
+    if start.job.loss == "full":
+        return "16-bit"
+    # The compiled `forward` of a text model hands on the batch's other keywords, which the tiles don't take.
+    has_tower = start.model and tower_of(start.model.shape)
+    if _has_zoo(start, _TILES_SINCE) and (has_tower or has_own_layers(start)):
+        return "tiles"
+    return "small-chunks" if _has_zoo(start, _SMALL_CHUNKS_SINCE) else "chunks"
+
+
+def _offloads_inputs(start: Start) -> bool:
+    is_short = does(start.machine, "keeps-short-rows") and start.number("max_seq_length", 2048) < _SHORTEST_OFFLOADED
+    return start.word(_CHECKPOINTS, "unsloth") == "unsloth" and not is_short
+
+
+def _offloads_embedding(start: Start) -> Literal["no", "if tight", "yes"]:
+    if start.word("offload_embedding", "auto") == "auto":
+        return "if tight" if does(start.machine, "offloads-embedding-if-tight") else "no"
+    is_taken = does(start.machine, "offloads-embedding") or not has_own_layers(start)
+    return "yes" if start.is_on("offload_embedding") and is_taken else "no"
 
 
 def _allocator(start: Start) -> str:
@@ -15,6 +96,6 @@ def _allocator(start: Start) -> str:
     machine, is_unified = start.machine, start.at_least("torch", 2, 10)
     is_set = ("PYTORCH_ALLOC_CONF" if is_unified else "PYTORCH_CUDA_ALLOC_CONF") in machine.env
     is_standby = machine.env.get("UNSLOTH_VLLM_STANDBY", "0") != "0" or start.is_on("unsloth_vllm_standby")
-    if is_set or is_standby or machine.os not in (None, "linux") or not start.at_least("torch", 2, 2):
+    if is_set or is_standby or machine.os not in (None, "linux") or machine.wsl or not start.at_least("torch", 2, 2):
         return ""
     return EXPANDABLE_SEGMENTS + ("" if is_unified else ",roundup_power2_divisions:[32:256,64:128,256:64,>:32]")

@@ -7,7 +7,7 @@ from preflight.job.images.resizes import Resize, ToArea, ToSide, ToSize
 from preflight.job.record import ALL_LINEAR
 from preflight.model.architecture.towers import ModelPart, Tower
 from preflight.trainers.start import Start
-from preflight.trainers.unsloth.settings import ADAPTED_BY, COLLATOR, LANGUAGE_CLASS
+from preflight.trainers.unsloth.paths import ADAPTED_BY, COLLATOR, LANGUAGE_CLASS
 
 _USUAL_SIDE = 512
 _PIXELS = (4 * 28**2, 16384 * 28**2)

@@ -1,0 +1,53 @@
+"""The weights that a trainer moves to host RAM, and the buffers that its kernels keep on the GPU."""
+
+from __future__ import annotations
+
+from typing import Mapping, Sequence
+
+from preflight.memory.parameters import Parameter, parameter_of, tensor_sizes
+from preflight.memory.resolved_job import ResolvedJob
+from preflight.memory.trace.autograd import ITEM_SIZE
+from preflight.memory.trace.ledger import Part
+from preflight.model.architecture.layout import LayerKind, layer_weights
+
+_SMALLEST_STAGED = 2 * 2**20
+
+
+def moved_to_host(parameters: Sequence[Parameter], resolved: ResolvedJob, held: int, adapters: int) -> int:
+    """The bytes of the weights that leave the GPU before training. It holds `held` bytes until then."""
+    techniques = resolved.techniques
+    moved = [each for each in parameters if each.copied and techniques.offloads_originals]
+    is_wanted = techniques.offloads_embedding == "yes" or (
+        techniques.offloads_embedding == "if tight" and _is_tight(resolved, held, adapters)
+    )
+    if is_wanted and not resolved.shape.tied and resolved.job.gpus == 1:
+        moved += [each for each in parameters if each.weight.kind == "embedding" and not each.trainable]
+    return sum(sum(tensor_sizes(each, each.kept_dtype)) for each in moved)
+
+
+def _is_tight(resolved: ResolvedJob, held: int, adapters: int) -> bool:
+    """Whether less is free than Unsloth's `estimate_training_reserve_bytes` asks for one row."""
+    shape, tokens = resolved.shape, resolved.job.seq_len
+    step = 48 * tokens * shape.hidden + 4 * min(tokens, 2048) * shape.vocab + 4 * adapters
+    return resolved.free is not None and resolved.free - held < step * 17 // 16 + 256 * 2**20
+
+
+def stages_inputs(resolved: ResolvedJob, size: int) -> bool:
+    """Whether a checkpoint's input of this size goes through the buffers. A small one stays on the GPU."""
+    return resolved.techniques.stages_inputs and resolved.checkpointing and size > _SMALLEST_STAGED
+
+
+def kernel_buffers(resolved: ResolvedJob) -> Mapping[Part, int]:
+    """The bytes of what the trainer's kernels allocate once, and keep."""
+    job, shape, techniques = resolved.job, resolved.shape, resolved.techniques
+    buffers: dict[Part, int] = {}
+    if techniques.rotary_rows:
+        buffers["workspace"] = 2 * techniques.rotary_rows * shape.head_dim * ITEM_SIZE[job.compute_dtype]
+    staged = job.batch_size * job.task.sequences_per_row * job.seq_len * shape.hidden * ITEM_SIZE[job.compute_dtype]
+    if stages_inputs(resolved, staged):
+        buffers["activations"] = 2 * staged
+    if techniques.lean_kernels and "lora-mlp" in techniques.fusions and job.trains:
+        weights = layer_weights(shape, LayerKind("full")).values()
+        packed = [each.rows * each.cols for each in weights if parameter_of(each, resolved).packing]
+        buffers["weight_copies"] = max(packed, default=0) * ITEM_SIZE[job.compute_dtype]
+    return buffers
