@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Iterator
 
 from preflight.base.gaps import NOT_MODELLED, UNKNOWN_KEY, Gap, not_modelled, unread
 from preflight.job.record import SAVED_JOB, Job, Origin
+from preflight.machine.record import Machine
 from preflight.model.architecture.tower_layout import tower_of
 from preflight.model.record import Model
 
@@ -36,6 +38,12 @@ def unmodelled_parts(job: Job) -> Iterator[Gap]:
         )
 
 
+def task_gaps(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
+    """Yield what the passes of a modelled task leave out of this job."""
+    if job.trains and job.passes and job.task.limits:
+        yield from import_module(job.task.limits).gaps(job, machine, model)
+
+
 def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command: bool) -> Iterator[Gap]:
     """Yield a gap for media that the memory figure lacks, or where nothing shows whether the rows have images."""
     tower, is_flag = tower_of(model and model.shape), job.origins["images"].kind == "flag"
@@ -47,9 +55,6 @@ def media_gaps(job: Job, model: Model | None, data: Data | None, *, has_command:
             yield not_modelled(job.vision.unmodelled, saves_from="training")
         if job.trains and job.task.is_modelled and not job.task.takes_images:
             yield not_modelled(f"images in {job.task.title}", saves_from="training")
-        if job.pictures.gap:
-            next_step = f"Give the data with --data, or {job.vision.smaller_pictures}."
-            yield Gap(NOT_MODELLED, job.pictures.gap, next_step, leaves_out="larger pictures", saves_from="never")
     elif job.images and is_flag:
         yield not_modelled("this model's images", saves_from="training")
     elif is_loaded and job.images is None and data is None and _is_described(job, has_command):

@@ -48,6 +48,7 @@ class Techniques(NamedTuple):
     fusions: Fusions = ()
     lean_kernels: bool = False  # its LoRA kernels reuse one buffer and their input, and save only masks for dropout
     attention: Literal["eager", "sdpa", "flash"] | None = None  # in place of what the job asks for
+    attends_by_rows: bool = False  # and joins their outputs into a new tensor
     repeats_keys: bool = False  # for grouped heads, even where the kernel could do without
     rotary_rows: int = 0  # of the tables that it keeps on the GPU
     reentrant: bool | None = None  # its checkpoints; None leaves that to transformers

@@ -52,6 +52,11 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append(f"Never measured, and modelled from the source: {'; '.join(unmeasured)}.")
     if not job.trainer_spec.is_modelled:
         caveats.append(f"{job.trainer_spec.title} is modelled as the plain Trainer.")
+    if lingering := max(footprint.lingering for footprint in job_footprint.footprints):
+        caveats.append(
+            f"The embedding ({lingering / 2**30:.1f} GiB) isn't counted: {job.trainer_spec.title} moves it to host RAM "
+            "when the GPU is nearly full. While there is room, it stays and the job takes that much more."
+        )
     if paged := max(footprint.paged for footprint in job_footprint.footprints):
         caveats.append(
             f"Paged optimizer state ({paged / 2**30:.1f} GiB) isn't counted: it moves to host RAM when the GPU is full."

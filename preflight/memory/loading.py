@@ -32,6 +32,7 @@ class Resident(NamedTuple):
     weights: int
     adapters: int
     trainable: Sequence[Trainable]
+    lingering: int = 0  # weights besides, which the trainer would move to host RAM if the GPU were fuller
 
 
 def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | None) -> Resident:
@@ -55,9 +56,10 @@ def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | No
     ledger.moment = "adding the adapters"
     shrinking = (layers * _growth(each, each.widest_dtype, each.kept_dtype, resolved) for each, layers in parameters)
     ledger.change("weights", sum(shrinking))
+    moved = moved_to_host([each for each, _ in parameters], resolved, ledger.size + adapters, adapters)
+    ledger.change("weights", -moved.size)
     ledger.change("adapters", adapters)
-    ledger.change("weights", -moved_to_host([each for each, _ in parameters], resolved, ledger.size, adapters))
-    return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable)
+    return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable, moved.lingering)
 
 
 def _prefix_width(resolved: ResolvedJob, modules: ModuleGroup) -> int:

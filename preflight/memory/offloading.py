@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Mapping, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 from preflight.memory.parameters import Parameter, parameter_of, tensor_sizes
 from preflight.memory.resolved_job import ResolvedJob
@@ -13,16 +13,26 @@ from preflight.model.architecture.layout import LayerKind, layer_weights
 _SMALLEST_STAGED = 2 * 2**20
 
 
-def moved_to_host(parameters: Sequence[Parameter], resolved: ResolvedJob, held: int, adapters: int) -> int:
-    """The bytes of the weights that leave the GPU before training. It holds `held` bytes until then."""
+class Moved(NamedTuple):
+    """The bytes of the weights that a job can do without on the GPU."""
+
+    size: int
+    lingering: int  # among them, what the trainer moves only from a fuller card
+
+
+def moved_to_host(parameters: Sequence[Parameter], resolved: ResolvedJob, held: int, adapters: int) -> Moved:
+    """The weights that the trainer moves to host RAM before training. The GPU holds `held` bytes until then."""
     techniques = resolved.techniques
-    moved = [each for each in parameters if each.copied and techniques.offloads_originals]
-    is_wanted = techniques.offloads_embedding == "yes" or (
-        techniques.offloads_embedding == "if tight" and _is_tight(resolved, held, adapters)
-    )
-    if is_wanted and not resolved.shape.tied and resolved.job.gpus == 1:
-        moved += [each for each in parameters if each.weight.kind == "embedding" and not each.trainable]
-    return sum(sum(tensor_sizes(each, each.kept_dtype)) for each in moved)
+    originals = sum(_size(each) for each in parameters if each.copied and techniques.offloads_originals)
+    if techniques.offloads_embedding == "no" or resolved.shape.tied or resolved.job.gpus > 1:
+        return Moved(originals, 0)
+    embedding = sum(_size(each) for each in parameters if each.weight.kind == "embedding" and not each.trainable)
+    lingers = techniques.offloads_embedding == "if tight" and not _is_tight(resolved, held, adapters)
+    return Moved(originals + embedding, embedding if lingers else 0)
+
+
+def _size(parameter: Parameter) -> int:
+    return sum(tensor_sizes(parameter, parameter.kept_dtype))
 
 
 def _is_tight(resolved: ResolvedJob, held: int, adapters: int) -> bool:

@@ -29,6 +29,7 @@ class Footprint(NamedTuple):
     paged: int = 0
     offloaded: int = 0  # what this rank keeps in host RAM
     pinning: int = 0  # the most that pinning it adds
+    lingering: int = 0  # weights that aren't counted: they leave a full GPU, and this one has ample room for them
 
 
 class JobFootprint(NamedTuple):
@@ -47,7 +48,12 @@ def trace_footprint(
         return Footprint(resident.load_peak, resident.prepare_peak, trace_inference(resolved, modules, resident, extra))
     optimizer = optimizer_for(resolved, resident.trainable)
     step = trace_training(resolved, modules, resident, optimizer, extra)
-    return Footprint(resident.load_peak, resident.prepare_peak, step, optimizer.paged)
+    lingering = resident.lingering
+    if lingering and resolved.free is not None and step.peak.size + 2 * lingering > resolved.free:
+        # The trainer thinks that there is room, so these weights stay and may decide whether the job fits.
+        resident, lingering = resident._replace(weights=resident.weights + lingering), 0
+        step = trace_training(resolved, modules, resident, optimizer, extra)
+    return Footprint(resident.load_peak, resident.prepare_peak, step, optimizer.paged, lingering=lingering)
 
 
 def optimizer_for(resolved: ResolvedJob, tensors: Sequence[Trainable]) -> OptimizerMemory:

@@ -27,7 +27,7 @@ def attention(context: Context, x: Tensor, module: Module, mixer: Mixer) -> Atte
     if is_split:  # each rank trades its part of the row for whole rows of some heads, and back
         q, k, v = (ops.scale(each) for each in (q, k, v))
     output, probabilities = attend(context, q, k, v, context.masks[mixer])
-    output = ops.scale(output) if is_split else output
+    output = ops.scale(output) if is_split or context.resolved.techniques.attends_by_rows else output
     if gate:
         output = ops.multiply(output, ops.squash(gate[0]))
     return AttentionOutput(projections(context, output, "lora-o", [module["o"]])[0], probabilities)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from preflight.trainers.axolotl.datasets import dataset_files
 from preflight.trainers.axolotl.keys import KEYS, ROW_SPLITS, adjust_arguments
-from preflight.trainers.spec import Config, NoChatTemplate, Trainer
+from preflight.trainers.spec import Config, NoChatTemplate, Trainer, passes_in
 from preflight.trainers.splitting import split_gaps
 
 # Scripts after alpaca-lora have `base_model` and `micro_batch_size` too, but none of these.
@@ -49,6 +49,7 @@ SPEC = Trainer(
     no_chat_template=NoChatTemplate("error", "axolotl would stop", "Name one, as in chat_template: chatml."),
     vision="preflight.trainers.axolotl.vision",
     cuts_rows=True,
+    passes=passes_in(kto="trl_kto", orpo="trl_pairs", cpo="trl_pairs", reward="trl_reward"),
     saves_at_the_end=True,
     gaps=lambda job, machine, model: split_gaps(job, ROW_SPLITS),
     techniques="preflight.trainers.axolotl.techniques",

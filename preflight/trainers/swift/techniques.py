@@ -27,7 +27,7 @@ def techniques(start: Start) -> Techniques:
         reentrant=start.is_on("gradient_checkpointing_kwargs.use_reentrant", default=job.strategy != "ddp"),
         rows="unpadded" if is_supervised and started.first_on(start, "packing", "padding_free") else "padded",
         ranks_per_row=ranks,
-        drops_prompt_logits=is_supervised and _drops_prompt_logits(start),
+        drops_prompt_logits=_drops_prompt_logits(start),
         loss="per-token" if is_supervised and computes_own_loss(start) else None,
         unmeasured=("sequence parallelism",) if ranks > 1 else (),
     )
@@ -45,6 +45,8 @@ def computes_own_loss(start: Start) -> bool:
 def _drops_prompt_logits(start: Start) -> bool:
     """Return whether `use_logits_to_keep` is in effect, and the rows have prompts that aren't learnt."""
     model = start.model
+    if start.job.objective in ("orpo", "cpo", "reward", "classification"):
+        return False
     if start.invocation.program.endswith("pt") or "all" in start.word("loss_scale").split("+"):
         return False
     if not (model and model.shape) or model.custom_code or not start.at_least("transformers", 4, 49):

@@ -14,7 +14,7 @@ from preflight.trainers.unsloth.paths import has_own_layers, is_modelled_release
 _CHECKPOINTS = "use_gradient_checkpointing"
 _SHORTEST_OFFLOADED = 512
 _ROTARY_ROWS = 32768
-_SMALL_CHUNKS_SINCE = (2026, 9, 1)  # `_CE_BYTES_PER_LOGIT` in unsloth_zoo
+_SMALL_CHUNKS_SINCE = (2026, 9, 3)  # `_CE_BYTES_PER_LOGIT` in unsloth_zoo
 _TILES_SINCE = (2026, 10, 9)  # fused_losses/fused_linear.py in unsloth_zoo
 
 
@@ -30,9 +30,7 @@ def techniques(start: Start) -> Techniques:
         stages_inputs=_offloads_inputs(start),
         loss=_loss(start),
         allocator=_allocator(start),
-        unmeasured=()
-        if _has_zoo(start, _TILES_SINCE)
-        else (f"the kernels of Unsloth before {'.'.join(map(str, _TILES_SINCE))}",),
+        unmeasured=() if _has_zoo(start, _TILES_SINCE) else ("the kernels of this older Unsloth",),
     )
     return _with_own_layers(shared, start) if has_own_layers(start) else _with_compiled_layers(shared, start)
 
@@ -44,21 +42,22 @@ def _with_own_layers(shared: Techniques, start: Start) -> Techniques:
     fusions: Fusions = ("norm", "rope-copy", *(LORA_FUSIONS if fuses_lora else ()))
     positions = shape.positions if shape else 0
     is_padding_free = does(start.machine, "padding-free") and takes_own_loss(job)
+    has_flash = "flash-attn" in start.machine.packages and not start.is_older_than(8, 0)
     return shared._replace(
         offloads_originals=True,
         rows="unpadded",
         fusions=fusions,
         lean_kernels=True,
-        attention="flash" if "flash-attn" in start.machine.packages and not start.is_older_than(8, 0) else "sdpa",
+        attention="flash" if has_flash else "sdpa",
+        attends_by_rows=is_padding_free and not has_flash,
         rotary_rows=max(job.seq_len, positions if is_padding_free else min(positions, _ROTARY_ROWS)),
     )
 
 
 def _with_compiled_layers(shared: Techniques, start: Start) -> Techniques:
     """Return the techniques of `FastModel`, which compiles transformers' own layers."""
-    return shared._replace(
-        fusions=("norm", "rope-copy", "gate", "lora-sum"), rows="padded" if start.job.pictures else "unpadded"
-    )
+    fusions: Fusions = ("norm", "rope-copy", "gate", "lora-sum")
+    return shared._replace(fusions=fusions, rows="padded" if start.job.pictures else "unpadded")
 
 
 def _has_zoo(start: Start, release: Release) -> bool:
