@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from preflight.job.record import Job
 from preflight.job.techniques import Techniques, is_dequantized, techniques_of
@@ -13,7 +13,7 @@ from preflight.memory.vision import as_loaded
 from preflight.model.architecture.families import FAMILIES, Family
 from preflight.model.architecture.history import history_of
 from preflight.model.architecture.shape import Shape
-from preflight.model.record import Model, Quantization
+from preflight.model.record import Model, Quantization, RewardModel
 
 Kernel = Literal["eager", "sdpa", "flash"]
 
@@ -34,13 +34,9 @@ class ResolvedJob(NamedTuple):
     checkpointing: bool
     techniques: Techniques
     saved_dtype: str = "bf16"  # of the checkpoint
-    card: Gpu | None = None
-
-    @property
-    def free(self) -> int | None:
-        """Bytes left for tensors, once CUDA has its context."""
-        card = self.card
-        return (card.free_mib - context_mib(card)) * 2**20 if card and card.free_mib is not None else None
+    card_size: int = 0  # in bytes; zero where it is unknown
+    rewards: tuple[Any, ...] = ()  # a ResolvedJob for each reward model
+    free: int | None = None  # bytes left for tensors, once CUDA has its context
 
     @property
     def autocast(self) -> str | None:
@@ -73,7 +69,9 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
         kernel=techniques.attention or _attention_kernel(machine, shape, family, job, behaviour),
         checkpointing=job.trains and wants_checkpoints and "checkpointing-stub" not in model.traits,
         techniques=techniques,
-        card=gpu,
+        card_size=((gpu and (gpu.total_mib or gpu.free_mib)) or 0) * 2**20,
+        rewards=tuple(_reward_model(machine, reward, job, gpu) for reward in model.rewards if job.generation),
+        free=(gpu.free_mib - context_mib(gpu)) * 2**20 if gpu and gpu.free_mib is not None else None,
     )
 
 
@@ -82,6 +80,13 @@ def _with_its_head(shape: Shape, job: Job) -> Shape:
     if not (job.task.labels and job.passes and job.trains) or job.trainer_spec.adds_value_head:
         return shape
     return shape._replace(labels=job.labels or job.task.labels, tied=False)
+
+
+def _reward_model(machine: Machine, reward: RewardModel, job: Job, gpu: Gpu | None) -> ResolvedJob:
+    asked = job.generation and job.generation.reward_dtype
+    dtype: Any = (reward.dtype or "fp32") if asked == "auto" else asked or job.dtype
+    frozen = Job(method="inference", dtype=dtype, attn=job.attn)
+    return resolve_choices(machine, Model(reward.name, quantization=reward.quantization), reward.shape, frozen, gpu)
 
 
 def _as_installed(machine: Machine, shape: Shape) -> tuple[Behaviour, Family]:

@@ -17,7 +17,7 @@ _GIB = 2**30
 # unsloth_zoo's fused_losses/fused_linear.py.
 _TILE_TOKENS, _TILE_VOCAB, _TILE_BYTES = 4096, 16384, 256 * 2**20
 _FEWEST_CHUNK_TOKENS, _FEWEST_CHUNK_LOGITS = 512, 512 * 151936
-_SMALL_CARD_MIB = 24.5 * 1024
+_SMALL_CARD = 24.5 * _GIB
 
 
 def _tiles(context: Context, x: Tensor, head: Head) -> Output:
@@ -27,7 +27,7 @@ def _tiles(context: Context, x: Tensor, head: Head) -> Output:
     tokens, budget = x.numel // hidden, _half_of_free(context, x, 2 * _GIB)
     gradients = _early_gradients(x, head)
     _weight = ops.cast(head.weight.detached(tape), dtype)
-    is_small_card = bool(resolved.card and resolved.card.total_mib and resolved.card.total_mib <= _SMALL_CARD_MIB)
+    is_small_card = 0 < resolved.card_size <= _SMALL_CARD
     can_tile = resolved.capability >= AMPERE and dtype != "fp32" and vocab > 2 * _TILE_VOCAB
     if can_tile and not (head.weight.node and tape.records) and (is_small_card or tokens >= _TILE_TOKENS):
         budget = min(budget, _TILE_BYTES)
