@@ -7,6 +7,7 @@ from typing import Mapping, NamedTuple, Sequence
 
 from preflight.memory.loading import MIB, Resident
 from preflight.memory.module_group import ModuleGroup
+from preflight.memory.offloading import kernel_buffers
 from preflight.memory.optimizers import OptimizerMemory, optimizer_memory
 from preflight.memory.parameters import Trainable
 from preflight.memory.passes import evaluate_batch, passes_of, read_prompt, train_batch
@@ -28,6 +29,7 @@ class Footprint(NamedTuple):
     paged: int = 0
     offloaded: int = 0  # what this rank keeps in host RAM
     pinning: int = 0  # the most that pinning it adds
+    lingering: int = 0  # weights that aren't counted: they leave a full GPU, and this one has ample room for them
 
 
 class JobFootprint(NamedTuple):
@@ -46,7 +48,12 @@ def trace_footprint(
         return Footprint(resident.load_peak, resident.prepare_peak, trace_inference(resolved, modules, resident, extra))
     optimizer = optimizer_for(resolved, resident.trainable)
     step = trace_training(resolved, modules, resident, optimizer, extra)
-    return Footprint(resident.load_peak, resident.prepare_peak, step, optimizer.paged)
+    lingering = resident.lingering
+    if lingering and resolved.free is not None and step.peak.size + 2 * lingering > resolved.free:
+        # The trainer thinks that there is room, so these weights stay and may decide whether the job fits.
+        resident, lingering = resident._replace(weights=resident.weights + lingering), 0
+        step = trace_training(resolved, modules, resident, optimizer, extra)
+    return Footprint(resident.load_peak, resident.prepare_peak, step, optimizer.paged, lingering=lingering)
 
 
 def optimizer_for(resolved: ResolvedJob, tensors: Sequence[Trainable]) -> OptimizerMemory:
@@ -105,7 +112,7 @@ def model_parts(resolved: ResolvedJob, resident: Resident) -> PartSizes:
 
 def ledger_with(resolved: ResolvedJob, *kept: PartSizes) -> Ledger:
     ledger = Ledger()
-    for parts in (*kept, passes_of(resolved).kept(resolved)):
+    for parts in (*kept, passes_of(resolved).kept(resolved), kernel_buffers(resolved)):
         for part, size in parts.items():
             ledger.change(part, size)
     threads = 2 if resolved.job.trains else 1

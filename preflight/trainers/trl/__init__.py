@@ -84,5 +84,6 @@ SPEC = Trainer(
     joins_layouts=("chosen/rejected", "prompt/completion"),
     passes=passes_in(kto="trl_kto", orpo="trl_pairs", cpo="trl_pairs", reward="trl_reward"),
     saves_at_the_end=True,
+    techniques="preflight.trainers.trl.techniques",
     stand_in_class="SFTTrainer",
 )
