@@ -63,7 +63,7 @@ def _compared(
     adapter: Adapter, file_name: str, tensors: Mapping[str, StoredTensor], shape: Shape, *, repeats: bool
 ) -> Adapter:
     head = output_weights(shape)["head"]
-    expected = {**expected_weights(shape), head.name: (head,)}
+    expected = {**expected_weights(shape), **({} if shape.labels else {head.name: (head,)})}
     faults: dict[str, Fault] = {}
     modules = []
     for name, tensor in tensors.items():

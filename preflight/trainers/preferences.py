@@ -24,7 +24,7 @@ _OLDEST = {
 class Options(NamedTuple):
     learns_chosen: bool  # the loss includes the cross-entropy of the chosen answers
     weighs_pairs: bool
-    scores_reference_first: bool  # for all the data, before training
+    fuses_loss: bool  # with Liger's kernel
 
 
 def options_of(job: Job) -> Options:
@@ -38,7 +38,8 @@ def options_of(job: Job) -> Options:
     return Options(
         learns_chosen=learns_chosen,
         weighs_pairs=is_on(keys, "use_weighting") or is_on(keys, "dpo_use_weighting"),
-        scores_reference_first=is_on(keys, "precompute_ref_log_probs"),
+        # axolotl's keys for Liger change only the loss of next-token prediction.
+        fuses_loss=job.loss == "liger" and job.trainer != "axolotl",
     )
 
 
@@ -51,7 +52,19 @@ def gaps(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
             yield not_modelled(f"{title} before {package} {'.'.join(map(str, oldest))}", saves_from="training")
     if model and model.shape and model.shape.encoder_layers and not job.task.is_modelled:
         yield not_modelled(f"{title} of an encoder with a decoder", saves_from="training")
-    if model and model.model_type == "modernbert" and (machine.release_of("transformers") or (6,)) < (5, 2):
-        yield not_modelled("ModernBERT's compiled layers before transformers 5.2", saves_from="training")
-    if job.loss == "liger" and job.objective == "kto" and (machine.release_of("trl") or (2,)) < (1, 15):
+    if model and model.model_type == "modernbert" and (machine.release_of("transformers") or (6,)) < (5, 1):
+        yield not_modelled("ModernBERT's compiled layers before transformers 5.1", saves_from="training")
+    if _may_lack_pad_id(job, model):
+        reason = "its classifier needs pad_token_id in the model's config, and the script sets none"
+        yield Gap("no-pad-token", reason, "Add model.config.pad_token_id = tokenizer.pad_token_id.")
+    if options_of(job).fuses_loss and job.objective == "kto" and (machine.release_of("trl") or (2,)) < (1, 15):
         yield not_modelled("Liger's KTO loss", saves_from="training")
+
+
+def _may_lack_pad_id(job: Job, model: Model | None) -> bool:
+    """Return whether a decoder may have no way to find each row's last token. Many of their configs have no such id."""
+    origin = job.origins["objective"]
+    is_decoder = bool(model and model.shape and not model.shape.labels)
+    is_in_script = origin.kind == "script" and origin.key.endswith("ForSequenceClassification")
+    is_set = job.trainer_spec.sets_pad_token or "sets-pad-id" in job.script_traits
+    return is_decoder and is_in_script and not is_set and max(job.batch_size, job.eval_batch_size or 0) > 1

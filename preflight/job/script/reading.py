@@ -22,7 +22,7 @@ from preflight.job.script.session import Session
 from preflight.job.script.settings import OF_THE_ADAPTER, OF_THE_MODEL, SET_BY_CALLS, Settings, field
 from preflight.job.script.sources import Sources
 from preflight.job.script.state import State, TooComplexError
-from preflight.job.script.tasks import read_task
+from preflight.job.script.tasks import classifier_traits, read_task
 from preflight.job.script.values import Const, Instance, Symbol, Value, is_none, text_of, truth
 from preflight.job.script.walk import Walk
 from preflight.machine.record import Machine
@@ -127,7 +127,7 @@ def _script(walk: Walk, settings: Settings, machine: Machine) -> Script:
 
     if ("processor" in facts or tokenizer) and not settings.value("images"):
         settings.put("images", "processor" in facts, "from_pretrained()")
-    if traits := tuple(_traits(facts, tokenizer)):
+    if traits := (*_traits(facts, tokenizer), *classifier_traits(settings, nodes)):
         settings.put("script_traits", traits, "")
     bits = model.fields.get("own_quantization") if model else None
     environment = state[walk.environment].fields

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import re
+from typing import Iterator, Sequence
 
+from preflight.job.record import ScriptTrait
 from preflight.job.script.libraries import OWN_CLASS
 from preflight.job.script.settings import Settings
-from preflight.job.script.values import Instance, Symbol, text_of
-from preflight.tasks import DEFAULT_TASK, OTHER_TASK, task_of_model_class
+from preflight.job.script.values import Const, Instance, Symbol, text_of
+from preflight.tasks import DEFAULT_TASK, OTHER_TASK, task_named, task_of_model_class
+from preflight.tasks.spec import MOST_LABELS
 from preflight.trainers import PLAIN_TRAINER, all_trainers, trainer_named, trainer_of_package
 
 _SPEECH_MODELS = ("WhisperForConditional", "Speech")  # they have a text decoder's head, and take only sound
@@ -28,8 +32,24 @@ def read_task(settings: Settings, model: Instance | None, trainer: Instance | No
         by_head = task_of_model_class("ForSequenceClassification")
     if by_head and by_head != DEFAULT_TASK:
         settings.put("objective", by_head, loader.name)
+    labels = model.fields.get("num_labels") if model else None
+    if isinstance(labels, Const) and type(labels.value) is int and 1 <= labels.value <= MOST_LABELS:
+        settings.put("labels", labels.value, "num_labels", labels)
     if trainer:
         _by_trainer(settings, trainer)
+
+
+def classifier_traits(settings: Settings, nodes: Sequence[ast.AST]) -> Iterator[ScriptTrait]:
+    """Yield a trait where any line of a classifier's script gives a config its pad_token_id."""
+    if task_named(settings.value("objective") or DEFAULT_TASK).labels and any(map(_sets_pad_id, nodes)):
+        yield "sets-pad-id"
+
+
+def _sets_pad_id(node: ast.AST) -> bool:
+    if isinstance(node, ast.Attribute):
+        owner = getattr(node.value, "attr", getattr(node.value, "id", ""))
+        return node.attr == "pad_token_id" and isinstance(node.ctx, ast.Store) and "tok" not in owner
+    return (node.arg if isinstance(node, ast.keyword) else getattr(node, "value", None)) == "pad_token_id"
 
 
 def _by_trainer(settings: Settings, trainer: Instance) -> None:

@@ -11,7 +11,7 @@ from preflight.memory.objectives.log_probabilities import (
     reference_of,
     selective_log_softmax,
 )
-from preflight.memory.objectives.trl_logits import copies_model, fused_pass, is_fused, log_entropy, scored_pass
+from preflight.memory.objectives.trl_logits import fused_pass, is_fused, log_entropy, scored_pass
 from preflight.memory.passes import Passes
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tape, Tensor
@@ -23,13 +23,11 @@ def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
     if is_fused(context) or not behaviour.trl_logs_entropy:
         one_pass = fused_pass if is_fused(context) else _concatenated_forward
         loss = one_pass(context, tape, modules)
-        if not options.scores_reference_first:
-            one_pass(*reference_of(context, tape), modules)
+        one_pass(*reference_of(context, tape), modules)
         return loss
 
     policy = scored_pass(context, tape, modules, copies=behaviour.trl_copies_logits)
-    if not options.scores_reference_first:
-        _reference = scored_pass(*reference_of(context, tape), modules, copies=behaviour.trl_copies_logits)
+    _reference = scored_pass(*reference_of(context, tape), modules, copies=behaviour.trl_copies_logits)
     loss = policy.log_probabilities
     if options.learns_chosen:
         loss = ops.add(loss, loss_on_chosen(context, policy.logits))
@@ -52,4 +50,4 @@ def _concatenated_forward(context: Context, tape: Tape, modules: ModuleGroup) ->
     return loss
 
 
-PASSES = Passes(on_last_gpu(_loss), copies_model=copies_model)
+PASSES = Passes(on_last_gpu(_loss))

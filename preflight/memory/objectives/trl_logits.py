@@ -9,7 +9,6 @@ from preflight.memory.network.context import Context
 from preflight.memory.network.fused_losses import liger_loss, trl_loss
 from preflight.memory.objectives.log_probabilities import contiguous, model_logits, selective_log_softmax, shifted
 from preflight.memory.passes import body_of, leave_model
-from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace.autograd import Tape, Tensor
 from preflight.trainers.preferences import options_of
 
@@ -24,20 +23,16 @@ class Scored(NamedTuple):
     shifted: Tensor
 
 
-def copies_model(resolved: ResolvedJob) -> bool:
-    """Whether TRL loads a reference. It needs none where it can score the data first, with the model itself."""
-    return resolved.job.method == "full" and not options_of(resolved.job).scores_reference_first
-
-
 def is_fused(context: Context) -> bool:
     """Whether the head and the loss are one kernel, so that there are no logits."""
-    loss = context.resolved.job.loss
-    return loss == "liger" or (loss == "chunked" and context.resolved.behaviour.trl_tiles_the_head)
+    job = context.resolved.job
+    may_tile = job.loss != "full" or "trl" in job.trainer_spec.needs
+    return options_of(job).fuses_loss or (may_tile and context.resolved.behaviour.trl_tiles_the_head)
 
 
 def fused_pass(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
     hidden, head = body_of(context, tape, modules)
-    kernel = liger_loss if context.resolved.job.loss == "liger" else trl_loss
+    kernel = liger_loss if options_of(context.resolved.job).fuses_loss else trl_loss
     return leave_model(context, kernel(context, hidden, head) if head else hidden, widens=False)
 
 

@@ -27,7 +27,10 @@ def expected_weights(shape: Shape) -> Expected:
     expected: Expected = {}
     for weight, _ in all_weights(shape):
         if weight.kind in ("linear", "embedding", "head") and not weight.unused:
-            for name in _POSITION_TABLES if weight.name == "positions" else (weight.name,):
+            if weight.kind == "head" and shape.labels:  # the job chooses its size
+                continue
+            ending = ".".join(weight.name.split(".")[-2:])
+            for name in _POSITION_TABLES if weight.name == "positions" else (ending,):
                 expected[name] = (*expected.get(name, ()), weight)
     return expected
 

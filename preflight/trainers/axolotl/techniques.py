@@ -33,7 +33,7 @@ def techniques(start: Start) -> Techniques:
         and start.is_on("model_quantization_config_kwargs.dequantize"),
         widened=widened,
         restored=restored,
-        half_adapters=not start.is_on("peft_autocast_adapter_dtype", default=True),
+        half_adapters=not start.is_on("peft_autocast_adapter_dtype", default=True) or _trl_halves_adapters(start),
         rows=_rows(start),
         ranks_per_row=ranks,
         repeats_keys=_has_varlen_sdpa(start),
@@ -69,6 +69,13 @@ def _has_varlen_sdpa(start: Start) -> bool:
     is_asked = attention(start) == "sdpa" and start.is_on("sample_packing") and start.is_on("sdpa_varlen", default=True)
     can_run = start.at_least(_NAME, 0, 19) and start.at_least("torch", 2, 10) and start.job.dtype != "fp32"
     return bool(is_asked and can_run and shape and shape.head_dim <= 256 and not (shape.window or shape.kv_rank))
+
+
+def _trl_halves_adapters(start: Start) -> bool:
+    """Return whether TRL's trainer makes the adapters, and casts them to bf16 as it does on a quantized model."""
+    job = start.job
+    is_by_trl = job.objective in ("dpo", "kto") and start.at_least("trl", *job.task.trl_upcasts_before)
+    return is_by_trl and job.quant != "none" and job.dtype == "bf16"
 
 
 def _has_plugin(start: Start, plugin: plugins.Plugin) -> bool:
