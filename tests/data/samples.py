@@ -1,6 +1,7 @@
 """Small data files, and the scan without its child process."""
 
 import json
+import struct
 
 import pytest
 
@@ -13,6 +14,11 @@ SENTENCES = ["the quick brown fox jumps over the lazy dog", "今天天气很好 
 
 def lines_of(rows):
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def png(width, height):
+    """Return a picture's header, which is all that is read."""
+    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height)
 
 
 def write(path, content):

@@ -52,6 +52,20 @@ SIGLIP = {
     "patch_size": 14,
     "vision_use_head": False,
 }
+DEEP_PATCHES = {
+    **PATCHES,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "out_hidden_size": 64,
+    "num_position_embeddings": 16,
+}
+TILES = {key: size for key, size in SIGLIP.items() if key != "vision_use_head"}
+ROPE = {"rope_scaling": {"rope_type": "default", "mrope_section": [8, 4, 4]}}
+
+
+def composite(text, tower, **vision):
+    return {"text_config": {"model_type": text, **GROUPED}, "vision_config": {"model_type": tower, **TILES, **vision}}
+
 
 # A case's name is its model type, then what sets it apart.
 CONFIGS = {
@@ -75,16 +89,19 @@ CONFIGS = {
     "qwen3": GROUPED,
     "qwen3_moe": {**WIDE_HEADS, **EXPERTS},
     "qwen3_vl": {
-        "text_config": {**WIDE_HEADS, "rope_scaling": {"rope_type": "default", "mrope_section": [8, 4, 4]}},
-        "vision_config": {
-            **PATCHES,
-            "hidden_size": 32,
-            "intermediate_size": 48,
-            "out_hidden_size": 64,
-            "num_position_embeddings": 16,
-            "deepstack_visual_indexes": [0, 1],
-        },
+        "text_config": {**WIDE_HEADS, **ROPE},
+        "vision_config": {**DEEP_PATCHES, "deepstack_visual_indexes": [0, 1]},
     },
+    "qwen3_vl_moe": {
+        "text_config": {**WIDE_HEADS, **EXPERTS, **ROPE},
+        "vision_config": {**DEEP_PATCHES, "deepstack_visual_indexes": [0]},
+    },
+    "qwen3_5": {"text_config": DELTA_NET, "vision_config": DEEP_PATCHES},
+    "llava": composite("llama", "clip_vision_model"),
+    "llava_next": composite("mistral", "clip_vision_model"),
+    "llava_onevision": composite("qwen2", "siglip_vision_model", vision_use_head=False),
+    "internvl": {**composite("qwen2", "internvl_vision", attention_bias=True), "tie_word_embeddings": False},
+    "mistral3": {**composite("mistral", "pixtral"), "tie_word_embeddings": False},
     "qwen3_5_text": DELTA_NET,
     "qwen3_5_moe_text": {**DELTA_NET, **EXPERTS, "shared_expert_intermediate_size": 80},
     "gemma": GROUPED,

@@ -81,6 +81,8 @@ def read_shape(config: Config) -> Shape | None:
         return None
     text = config.get("text_config")
     flat = {**config, **text} if isinstance(text, dict) else config
+    if FAMILIES[name].always_fuses_experts and _TIED in config:  # its text config has a default that isn't used
+        flat = {**flat, _TIED: config[_TIED]}
     fields = _common_fields(flat, FAMILIES[name].defaults)
     if not all(fields.get(field) for field in _REQUIRED):
         return None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from contextlib import suppress
+from typing import Any, Mapping
 
+from preflight.base.errors import InputError
 from preflight.base.files import read_json_object
-from preflight.model.files.checkpoint import section
 from preflight.model.record import ImageLimits
 
 _LARGEST_COUNT = 2**40
@@ -16,10 +17,8 @@ _MOST_TILES = 256
 def read_image_limits(folder: str) -> ImageLimits:
     """The limits in the folder's files. transformers 5 saves them as a section of the processor's own config."""
     nested, own = (os.path.join(folder, f"{name}_config.json") for name in ("processor", "preprocessor"))
-    config = section(read_json_object(nested), "image_processor") if os.path.isfile(nested) else {}
-    if not config and os.path.isfile(own):
-        config = read_json_object(own)
-    size = section(config, "size")
+    config = _section(_content(nested), "image_processor") or _content(own)
+    size = _section(config, "size")  # older files have one number there
     # For Qwen, the two `edge` keys count pixels.
     return ImageLimits(
         least_pixels=_count(config.get("min_pixels"), size.get("shortest_edge"), size.get("min_pixels")),
@@ -28,6 +27,18 @@ def read_image_limits(folder: str) -> ImageLimits:
         most_tiles=min(_count(config.get("max_patches")), _MOST_TILES),
         pans_and_scans=config.get("do_pan_and_scan") is True,
     )
+
+
+def _content(path: str) -> Mapping[str, Any]:
+    """The file's keys. A job on text never opens it, so one that is broken counts as absent."""
+    with suppress(InputError):
+        return read_json_object(path) if os.path.isfile(path) else {}
+    return {}
+
+
+def _section(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    section = config.get(key)
+    return section if isinstance(section, dict) else {}
 
 
 def _count(*values: Any) -> int:

@@ -7,6 +7,7 @@ from typing import Iterator
 from preflight.job.formats.datasets import names_in
 from preflight.job.invocation import Refusal
 from preflight.trainers.axolotl.conditions import ATTENTION_BY_SWITCH, FSDP1, QUANTIZED, SEVERAL_GPUS, attention
+from preflight.trainers.axolotl.techniques import techniques
 from preflight.trainers.constraints import (
     Condition,
     absent,
@@ -29,6 +30,7 @@ _OTHER_EMBEDDINGS = {
     "nemotron_h": ["embeddings", "lm_head"],
     "bailing_hybrid": ["word_embeddings", "lm_head"],
 }
+_WITHOUT_KERNELS = ("qwen2_vl", "qwen2_5_vl", "llava", "llava_next", "llava_onevision", "internvl")
 _FULL_NAMES = {"flash": "flash_attention_2", "flex": "flex_attention", "sdp": "sdpa"}
 _ATTENTIONS = (*ATTENTION_BY_SWITCH.values(), "flash_attention_3", "flash_attention_4", "flash_attention_torch", "fp8")
 
@@ -61,6 +63,16 @@ def _attention_is_named_once(start: Start) -> Iterator[Refusal]:
         yield Refusal("conflict", message, f"Delete {start.place(switches[0])}.")
 
 
+def _kernels_find_the_attention(start: Start) -> Iterator[Refusal]:
+    """Its LoRA kernels look the attention's class up by the model type, and these models name theirs otherwise."""
+    if not (start.model and start.model.model_type in _WITHOUT_KERNELS and start.at_least("axolotl", 0, 18)):
+        return
+    if {"lora-qkv", "lora-o"}.intersection(techniques(start).fusions):
+        message = f"Axolotl's LoRA kernels for attention are on, and don't know {start.model.model_type} models."
+        fix = f"Set {start.setting({'lora_qkv_kernel': False, 'lora_o_kernel': False})}"
+        yield Refusal("conflict", message, fix, fails_if="its kernels are those of 0.19.0, which stops there")
+
+
 def _attention_is(name: str) -> Condition:
     return fact(f"the attention {name}", lambda start: attention(start) == name)
 
@@ -78,6 +90,7 @@ _RELORA = fact("ReLoRA", lambda start: start.is_on("relora" if start.at_least("a
 
 _ADAPTERS = (
     _new_tokens_are_trained,
+    _kernels_find_the_attention,
     refuses(
         other_than("adapter", "lora", "qlora", "llama-adapter", "false"),
         unless("plugins"),
