@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from preflight.job.bounds import Bound
-from preflight.job.layer import Request
+from preflight.job.layer import Decision, Request
 from preflight.job.record import LONGEST_ROW, SAVED_JOB, Job, Origin
+from preflight.model.architecture.families import FAMILIES
 from preflight.model.architecture.tower_layout import tower_of
 from preflight.model.record import Model
 
@@ -99,6 +100,12 @@ def with_row_length(job: Job, request: Request, model: Model | None, data: Data 
         from preflight.data.pictures import with_pictures
 
         job = with_pictures(job, tower, data)
+    shape = model and model.shape
+    has_table = shape and FAMILIES[shape.family].position_offset is not None
+    if shape and has_table and "cuts-texts" in job.script_traits and "seq_len" not in request.layer:
+        # With no length of its own, the tokenizer of BERT and its like cuts a text to the table of positions.
+        job = job._replace(seq_len=shape.positions)
+        request = request._replace(layer={**request.layer, "seq_len": Decision(shape.positions, Origin("assumed"))})
     return job if job.pictures else with_data_length(job, request, data)
 
 

@@ -127,6 +127,16 @@ def test_a_decoder_that_classifies_several_rows_needs_a_pad_id(check, job, is_ga
     assert ("no-pad-token" in [reason.id for reason in classifier(check, **job).reasons]) == is_gap
 
 
+@pytest.mark.parametrize("truncates", [True, False])
+def test_a_tokenizer_that_truncates_cuts_texts_to_the_positions(check, tmp_path, truncates):
+    write_files(tmp_path, {"rows.jsonl": {"text": "word " * 2000, "label": 1}})
+    more = f"""
+from datasets import load_dataset
+rows = load_dataset("json", data_files="rows.jsonl").map(lambda row: tokenizer(row["text"], truncation={truncates}))
+"""
+    assert (classifier(check, "bert-base-uncased", more=more).job.seq_len == 512) == truncates
+
+
 @pytest.mark.parametrize("job", [{"objective": "sft"}, {"objective": "embedding"}, {"method": "inference"}])
 def test_an_encoder_has_a_figure_only_as_a_classifier(check, job):
     report = check(model="bert-base-uncased", **job)

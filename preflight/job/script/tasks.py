@@ -40,9 +40,17 @@ def read_task(settings: Settings, model: Instance | None, trainer: Instance | No
 
 
 def classifier_traits(settings: Settings, nodes: Sequence[ast.AST]) -> Iterator[ScriptTrait]:
-    """Yield a trait where any line of a classifier's script gives a config its pad_token_id."""
-    if task_named(settings.value("objective") or DEFAULT_TASK).labels and any(map(_sets_pad_id, nodes)):
+    """Yield what any line of a classifier's script does: truncate the texts, or give a config its pad_token_id."""
+    if not task_named(settings.value("objective") or DEFAULT_TASK).labels:
+        return
+    if any(map(_truncates, nodes)):
+        yield "cuts-texts"
+    if any(map(_sets_pad_id, nodes)):
         yield "sets-pad-id"
+
+
+def _truncates(node: ast.AST) -> bool:
+    return isinstance(node, ast.keyword) and node.arg == "truncation" and getattr(node.value, "value", None) is True
 
 
 def _sets_pad_id(node: ast.AST) -> bool:
