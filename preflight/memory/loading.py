@@ -85,7 +85,12 @@ def _load(
     ledger.moment = "loading the weights"
     loaded = sum(layers * _size(parameter, parameter.loaded_dtype, resolved) for parameter, layers in parameters)
     ledger.change("weights", loaded + _buffers(resolved, modules))
-    _briefly(ledger, max((_loading_copy(parameter, resolved) for parameter, _ in parameters), default=0))
+    # transformers 5 loads the weights in the order of their names, which puts a vision tower after the text.
+    tower = [(each, layers) for each, layers in parameters if each.weight.part != "text"]
+    later = sum(layers * _size(each, each.loaded_dtype, resolved) for each, layers in tower)
+    later *= resolved.behaviour.transformers >= (5,)
+    copies = (_loading_copy(each, resolved) - later * (each.weight.part == "text") for each, _ in parameters)
+    _briefly(ledger, max([0, *copies]))
 
 
 def _warm_up_block(parameters: list[tuple[Parameter, int]], resolved: ResolvedJob, free: int | None) -> int:

@@ -52,12 +52,12 @@ def _layer_call(context: Context, kind: LayerKind) -> Callable[[Tensor], Tensor]
 
 
 def checkpointed(context: Context, call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    resolved, reentrant = context.resolved, _is_reentrant(context)
+    resolved, reentrant = context.resolved, is_reentrant(context)
     offloads = resolved.techniques.offloads_inputs
     return lambda x: checkpoint(call, x, reentrant=reentrant, offloads=offloads, staged=stages_inputs(resolved, x.size))
 
 
-def _is_reentrant(context: Context) -> bool:
+def is_reentrant(context: Context) -> bool:
     asked = context.resolved.techniques.reentrant
     by_library = context.resolved.behaviour.reentrant_checkpoints if asked is None else asked
     return by_library or context.family.own_attention is not None
@@ -66,7 +66,7 @@ def _is_reentrant(context: Context) -> bool:
 def _layer(context: Context, kind: LayerKind, module: Module, x: Tensor) -> Tensor:
     shape = context.shape
     drops = context.drops and shape.dropout
-    if context.resolved.checkpointing and _is_reentrant(context) and x.tape.records:
+    if context.resolved.checkpointing and is_reentrant(context) and x.tape.records:
         # T5's layers return the biases too, so backward makes a gradient of zeros for each.
         x.tape.graph_attributes += position_biases(context, x.tape, kind)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Callable, NamedTuple, Sequence
 
+from preflight.job.techniques import Techniques
 from preflight.memory.network.context import Context, Module
 from preflight.memory.network.kernels import AttentionOutput, attend
-from preflight.memory.network.layers import checkpointed
+from preflight.memory.network.layers import checkpointed, is_reentrant
 from preflight.memory.network.linear import linear
 from preflight.memory.network.mlp import mlp
 from preflight.memory.network.norms import norm
@@ -54,9 +55,10 @@ def _tower_context(text: Context, tower: Tower, pictures: Sequence[Picture]) -> 
     shape = Shape(
         text.shape.family, 1, width, heads, heads, width // heads, text.shape.vision_mlp, 1, activation=tower.activation
     )
-    job = resolved.job._replace(loss="full")  # Liger's kernels are for the text model
+    # Handwritten kernels are for the text model alone. A compiler fuses the tower's operations too.
+    fusions = resolved.techniques.fusions if "lora-sum" in resolved.techniques.fusions else ()
     context = Context(
-        resolved._replace(shape=shape, family=Family(norm=tower.norm), job=job),
+        resolved._replace(shape=shape, family=Family(norm=tower.norm), techniques=Techniques(fusions=fusions)),
         1,
         training=text.training,
         stores_gradients=text.stores_gradients,
@@ -150,7 +152,7 @@ def _layer_call(text: Context, layer: Callable[[Tensor], Tensor], is_trained: bo
         return layer
 
     def call(x: Tensor) -> Tensor:
-        if x.node or (is_trained and not text.resolved.behaviour.reentrant_checkpoints):
+        if x.node or (is_trained and not is_reentrant(text)):
             return checkpointed(text, layer)(x)
         # With no gradient for its input, a reentrant checkpoint records nothing, not even for trained weights.
         return layer(x.detached(Tape(x.tape.ledger, x.tape.autocast, records=False))).detached(x.tape)
@@ -180,7 +182,9 @@ def _attention(
         q, k, v = ops.split(linear(context, x, module["qkv"]), [x.numel] * 3)
     else:
         q, k, v = (linear(context, x, module[role]) for role in "qkv")
-    if tower.rotary:
+    if tower.rotary and "rope-copy" in context.fusions:
+        q, k = ops.scale(q), ops.scale(k)
+    elif tower.rotary:
         q, k = _rotated(q, k, tables, in_fp32=tower.rotary == "fp32")
     output, probabilities = attend(context, q, k, v, mask)
     if tower.sequence == "split" and not mask and context.resolved.kernel != "flash":  # `cat` joins the pictures
