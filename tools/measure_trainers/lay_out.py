@@ -74,6 +74,12 @@ def _sample(data: Mapping[str, Any], number: int) -> Row:
             "messages": [{**user, "content": "<image>" * len(pictures) + prompt}, assistant],
             "images": pictures,
         },
+        "image-pairs": {
+            "messages": [{**user, "content": "<image>" * len(pictures) + prompt}],
+            "chosen": assistant,
+            "rejected": {**assistant, "content": other},
+            "images": pictures,
+        },
         "unmarked-images": {"messages": [user, assistant], "images": pictures},
     }
     return forms[data["form"]]

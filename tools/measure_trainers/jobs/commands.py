@@ -35,6 +35,12 @@ _DATASET_INFO: dict[str, Row] = {
         "columns": {"prompt": "prompt", "query": None, "chosen": "chosen", "rejected": "rejected"},
     },
     "rated": {"formatting": "sharegpt", "columns": {"messages": "messages", "kto_tag": "label"}, "tags": _ROLES},
+    "image-pairs": {
+        "formatting": "sharegpt",
+        "ranking": True,
+        "columns": {name: name for name in ("messages", "chosen", "rejected", "images")},
+        "tags": _ROLES,
+    },
     "images": {"formatting": "sharegpt", "columns": {"messages": "messages", "images": "images"}, "tags": _ROLES},
 }
 
