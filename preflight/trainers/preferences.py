@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
 
 from preflight.base.gaps import Gap, not_modelled
+from preflight.base.versions import Release
 from preflight.job.formats.arguments import is_on
 from preflight.job.formats.datasets import names_in
 from preflight.job.record import Job
@@ -12,12 +13,12 @@ from preflight.job.values import number_in
 from preflight.machine.record import Machine
 from preflight.model.record import Model
 
-# By package and task, the oldest release whose passes are the ones that are traced.
-_OLDEST = {
-    ("llamafactory", "kto"): (0, 9, 1),
-    ("ms-swift", "dpo"): (3, 6),
-    ("ms-swift", "kto"): (3, 9),
-    ("trl", "kto"): (0, 19),
+# By the module of the passes and the task: the package that has them, and its first release that does.
+_OLDEST: Mapping[tuple[str, str], tuple[str, Release]] = {
+    ("llamafactory_kto", "kto"): ("llamafactory", (0, 9, 1)),
+    ("swift_preferences", "dpo"): ("ms-swift", (3, 6)),
+    ("swift_preferences", "kto"): ("ms-swift", (3, 9)),
+    ("trl_kto", "kto"): ("trl", (0, 19)),
 }
 
 
@@ -46,10 +47,9 @@ def options_of(job: Job) -> Options:
 def gaps(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
     """Yield what the traced passes leave out of this job."""
     title = job.task.title
-    for package in dict.fromkeys((job.trainer_spec.package, *(["trl"] if ".trl_" in job.passes else []))):
-        oldest, installed = _OLDEST.get((package, job.objective)), machine.release_of(package)
-        if oldest and installed and installed < oldest:
-            yield not_modelled(f"{title} before {package} {'.'.join(map(str, oldest))}", saves_from="training")
+    package, oldest = _OLDEST.get((job.passes.rpartition(".")[2], job.objective), ("", ()))
+    if package and (machine.release_of(package) or oldest) < oldest:
+        yield not_modelled(f"{title} before {package} {'.'.join(map(str, oldest))}", saves_from="training")
     if model and model.shape and model.shape.encoder_layers and not job.task.is_modelled:
         yield not_modelled(f"{title} of an encoder with a decoder", saves_from="training")
     if model and model.model_type == "modernbert" and (machine.release_of("transformers") or (6,)) < (5, 1):
