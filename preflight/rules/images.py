@@ -35,7 +35,7 @@ def image_tokens(facts: Facts) -> Iterator[Finding]:
     """
     job = facts.job
     cut = job.pictures and job.pictures.cut
-    if not cut:
+    if not (job.pictures and cut):
         return
     row = f"The row at {cut.place}" if cut.place else "A row with one picture"
     has = f"has {cut.image_tokens:,}" if cut.is_seen else f"may have {cut.image_tokens:,}"

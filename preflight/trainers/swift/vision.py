@@ -35,7 +35,7 @@ def vision_of(start: Start, tower: Tower) -> Vision:
         reaches_trained_layers=True,
         blank="apart" if is_qwen and (start.job.deepspeed or not has_taps) else "",
         resizes=(ToArea(1, most),) if most > 0 else (),
-        limits=ImageLimits(*(_pixels(variables, end, tower) for end in _TOKEN_RANGE)) if is_qwen else None,
+        limits=ImageLimits(_pixels(variables, "MIN", tower), _pixels(variables, "MAX", tower)) if is_qwen else None,
         overflow=_OVERFLOWS.get(start.word("truncation_strategy"), "dropped"),
         skips_rows="#" in str(start.get("dataset", "")),
         smaller_pictures="set a lower MAX_PIXELS in the environment" if is_qwen else "scale the pictures down",
