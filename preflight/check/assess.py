@@ -9,7 +9,7 @@ from preflight.base.cache import Remember
 from preflight.base.findings import Finding, Skip
 from preflight.base.gaps import RUN_IT, Gap, unread
 from preflight.check.tried import is_settled, measured_estimate
-from preflight.data.length import with_row_length
+from preflight.data.length import with_row_length, without_padding
 from preflight.job.bounds import Bound
 from preflight.job.gaps import media_gaps
 from preflight.job.layer import Request
@@ -50,6 +50,7 @@ class Inputs(NamedTuple):
         """Return the model and the job as this machine's libraries make them."""
         loaded = self.model and as_it_loads(self.model, self.machine, self.request)
         job = with_row_length(resolve_job(self.request, self.machine, loaded), self.request, loaded, self.data)
+        job = without_padding(job, self.machine, loaded, self.data)
         gaps = gaps_beside_refusals(Setup(self.machine, loaded, job), self.options.ignore)
         gaps = (*gaps, *media_gaps(job, loaded, self.data, has_command=self.options.command is not None))
         still_open = (gap for gap in gaps if gap.id not in self.options.ignore and not is_settled(gap, self.rehearsal))

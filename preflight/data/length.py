@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from preflight.job.bounds import Bound
 from preflight.job.layer import Request
 from preflight.job.record import LONGEST_ROW, SAVED_JOB, Job, Origin
+from preflight.job.techniques import techniques_of
+from preflight.machine.record import Machine
 from preflight.model.architecture.tower_layout import tower_of
 from preflight.model.record import Model
 
@@ -100,6 +102,15 @@ def with_row_length(job: Job, request: Request, model: Model | None, data: Data 
 
         job = with_pictures(job, tower, data)
     return job if job.pictures else with_data_length(job, request, data)
+
+
+def without_padding(job: Job, machine: Machine, model: Model | None, data: Data | None) -> Job:
+    """Return the job with a bound on its batch, where the trainer pads no row to the length of the longest."""
+    if job.batch_size == 1 or _is_real(job) or (data and (data.median or 0) >= job.seq_len):
+        return job
+    if not techniques_of(job, machine, model).skips_padding:
+        return job
+    return job.with_bound(Bound("every row of a batch is as long as the longest", {"batch_size": 1}))
 
 
 def _why_fixed(job: Job) -> Origin | None:

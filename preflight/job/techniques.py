@@ -42,6 +42,7 @@ class Techniques(NamedTuple):
 
     # The batch.
     rows: Rows = "padded"
+    skips_padding: bool = False  # so that short rows make a smaller batch
     ranks_per_row: int = 1  # sequence parallelism gives each a part of every row
 
     # The layers.

@@ -54,8 +54,6 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append(f"Kernels for {_PACKINGS[resolved.quantization.method]} weights were never measured.")
     if unmeasured := resolved.techniques.unmeasured:
         caveats.append(f"Never measured, and modelled from the source: {'; '.join(unmeasured)}.")
-    if not job.trainer_spec.is_modelled:
-        caveats.append(f"{job.trainer_spec.title} is modelled as the plain Trainer.")
     if lingering := max(footprint.lingering for footprint in job_footprint.footprints):
         caveats.append(
             f"The embedding ({lingering / 2**30:.1f} GiB) isn't counted: {job.trainer_spec.title} moves it to host RAM "

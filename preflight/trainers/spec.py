@@ -117,9 +117,8 @@ class Trainer(NamedTuple):
     gaps: Callable[[Job, Machine, Model | None], Iterable[Gap]] = lambda job, machine, model: ()  # in any job of its
     generation: str = ""  # the module whose `generating(start)` gives the job with its way of generating
     techniques: str = ""  # the module whose `techniques(start)` gives what it does to the tensors
-    is_modelled: bool = True  # false where the plain Trainer stands in for it in memory
     is_rehearsed: bool = True  # false where a rehearsal runs only the libraries under it
-    has_memory_figure: bool = True  # false where it trains too differently for that, so that its jobs are never go
+    has_memory_figure: bool = True  # false where it trains too differently to be traced, so that its jobs are never go
 
     @property
     def flag_start(self) -> str:

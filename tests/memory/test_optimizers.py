@@ -33,3 +33,10 @@ def test_a_weight_without_a_gradient_has_no_state():
 
 def test_an_unknown_optimizer_is_not_guessed():
     assert optimizer_memory("galore_adamw", [WEIGHT], NEWEST) is None
+
+
+@pytest.mark.parametrize(("name", "bits"), [("adamw_torch_8bit", 8), ("adamw_torch_4bit", 4)])
+def test_torchao_codes_only_large_tensors_of_whole_blocks(name, bits):
+    assert optimizer_memory(name, [WEIGHT], NEWEST).state == 2 * (WEIGHT.numel * bits // 8 + WEIGHT.numel // 64)
+    for plain in (Trainable(8, 256, "bf16"), Trainable(4097, 1, "bf16")):
+        assert optimizer_memory(name, [plain], NEWEST).state == 2 * plain.size

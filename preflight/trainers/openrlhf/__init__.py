@@ -23,7 +23,6 @@ SPEC = Trainer(
     rules=("preflight.trainers.openrlhf.rules",),
     asks_to_trust_code=False,
     sets_pad_token=True,
-    is_modelled=False,
     is_rehearsed=False,
     has_memory_figure=False,
 )

@@ -76,5 +76,5 @@ def _take_sample(reading: Reading, key: str, path: str) -> None:
     if rows:
         names = tuple(dict.fromkeys(str(name) for row in rows for name in row))
         figures = figures_of(rows, names, columns, is_automatic=not reading.is_set("disable_auto_column_mapping"))
-        figures[IS_WHOLE] = len(rows) < MOST_ROWS and os.path.getsize(path) < MOST_CHARACTERS
+        figures[IS_WHOLE] = int(len(rows) < MOST_ROWS and os.path.getsize(path) < MOST_CHARACTERS)
         reading.samples.append(Sample(key, os.path.basename(path), names, figures))

@@ -289,7 +289,6 @@ TRANSFORMERS_KEYS = (
     _gap_unless("callbacks", "that callback", "early_stop", "graceful_exit", "perf_log"),
     *saves_memory("GaLore", "use_galore"),
     *saves_memory("LISA", "lisa_activated_layers"),
-    *saves_memory("rows without padding", "padding_free"),
     *saves_memory("the frozen parameters", "freeze_parameters", "freeze_parameters_ratio", "freeze_parameters_regex"),
     *adds_memory("the reference model's adapter", "ref_adapters"),
     *adds_memory("adapters on those parameters", "target_parameters"),
@@ -305,7 +304,7 @@ TRANSFORMERS_KEYS = (
     *not_modelled("Ray's workers", "use_ray"),
     *read_elsewhere("""
         cached_dataset cached_val_dataset columns dataset disable_auto_column_mapping new_special_tokens packing
-        quant_method split_dataset_ratio target_regex use_logits_to_keep val_dataset
+        padding_free quant_method split_dataset_ratio target_regex use_logits_to_keep val_dataset
     """),
     # The options of a feature or a task that has a row above, and that do nothing without it.
     *harmless("""

@@ -26,6 +26,7 @@ def techniques(start: Start) -> Techniques:
         fusions=LIGER_FUSIONS if job.loss == "liger" or has_liger else (),
         reentrant=start.is_on("gradient_checkpointing_kwargs.use_reentrant", default=job.strategy != "ddp"),
         rows="unpadded" if is_supervised and started.first_on(start, "packing", "padding_free") else "padded",
+        skips_padding=start.is_on("padding_free"),
         ranks_per_row=ranks,
         drops_prompt_logits=_drops_prompt_logits(start),
         loss="per-token" if is_supervised and computes_own_loss(start) else None,

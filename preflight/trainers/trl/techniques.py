@@ -10,7 +10,12 @@ _NAME = "trl"
 
 
 def techniques(start: Start) -> Techniques:
-    return Techniques(rows=_rows(start), fusions=LIGER_FUSIONS if start.job.loss == "liger" else ())
+    job = start.job
+    return Techniques(
+        rows=_rows(start),
+        skips_padding=not is_off(job.train_args.get("padding_free")),
+        fusions=LIGER_FUSIONS if job.loss == "liger" else (),
+    )
 
 
 def _rows(start: Start) -> Rows:

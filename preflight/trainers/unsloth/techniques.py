@@ -9,7 +9,7 @@ from preflight.job.techniques import EXPANDABLE_SEGMENTS, LORA_FUSIONS, Fusions,
 from preflight.model.architecture.tower_layout import tower_of
 from preflight.trainers.start import Start
 from preflight.trainers.unsloth.facts import PACKAGE, does
-from preflight.trainers.unsloth.paths import has_own_layers, is_modelled_release, takes_own_loss
+from preflight.trainers.unsloth.paths import COLLATOR, has_own_layers, is_modelled_release, takes_own_loss
 
 _CHECKPOINTS = "use_gradient_checkpointing"
 _SHORTEST_OFFLOADED = 512
@@ -26,6 +26,7 @@ def techniques(start: Start) -> Techniques:
         widened=("plain",) if job.method == "full" else (),
         fp32_copies=job.dtype == "fp16",
         offloads_embedding=_offloads_embedding(start),
+        skips_padding=_is_padding_free(start),
         reentrant=True,
         stages_inputs=_offloads_inputs(start),
         loss=_loss(start),
@@ -41,7 +42,7 @@ def _with_own_layers(shared: Techniques, start: Start) -> Techniques:
     fuses_lora = job.dtype != "fp32" and (not job.lora_dropout or does(start.machine, "fuses-dropout"))
     fusions: Fusions = ("norm", "rope-copy", *(LORA_FUSIONS if fuses_lora else ()))
     positions = shape.positions if shape else 0
-    is_padding_free = does(start.machine, "padding-free") and takes_own_loss(job)
+    is_padding_free = shared.skips_padding
     has_flash = "flash-attn" in start.machine.packages and not start.is_older_than(8, 0)
     return shared._replace(
         offloads_originals=True,
@@ -58,6 +59,13 @@ def _with_compiled_layers(shared: Techniques, start: Start) -> Techniques:
     """Return the techniques of `FastModel`, which compiles transformers' own layers."""
     fusions: Fusions = ("norm", "rope-copy", "gate", "lora-sum")
     return shared._replace(fusions=fusions, rows="padded" if start.job.pictures else "unpadded")
+
+
+def _is_padding_free(start: Start) -> bool:
+    """Return whether it joins a batch's rows. It does by default, unless the script has a collator for pictures."""
+    job = start.job
+    is_refused = job.train_args.get("padding_free") is False or COLLATOR in start.invocation.keys
+    return does(start.machine, "padding-free") and takes_own_loss(job) and not is_refused
 
 
 def _has_zoo(start: Start, release: Release) -> bool:

@@ -30,7 +30,6 @@ SPEC = Trainer(
     asks_to_trust_code=False,
     own_model_types=("deepseek_v4",),  # it takes the config from vLLM
     sets_pad_token=True,
-    is_modelled=False,
     is_rehearsed=False,
     has_memory_figure=False,
 )

@@ -58,6 +58,9 @@ def ways(text):
         ("N=$(echo 4)", {UNKNOWN}),
         ("N=<your_number>", {UNKNOWN}),
         ("N=$((1 / 0))", {UNKNOWN}),
+        ("P=4; N=$(expr 16 / $P + 1)", {"5"}),
+        ("N=$(expr 16 / $P)", {UNKNOWN}),
+        ("N=$(expr 16/4)", {UNKNOWN}),
         ("N=1\ncat > notes.txt <<EOF\nN=2\nshow 'it\nEOF", {"1"}),
     ],
 )

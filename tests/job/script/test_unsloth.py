@@ -40,7 +40,7 @@ def test_its_defaults(check):
         "kbit_upcast": False,
     }
     assert dict(zip(expected, known(report.job, *expected))) == expected
-    assert (report.verdict, [gap.can_fail for gap in report.gaps]) == ("go", [False])
+    assert (report.verdict, [gap.can_fail for gap in report.gaps]) == ("go", [])
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_caveats_are_rare():
     assert estimate().caveats == ()
     assert "Paged" in estimate(optim="paged_adamw_32bit", lora_rank=64).caveats[0]
     assert "flash-attn" in estimate(attn="flash_attention_2").caveats[0]
-    assert "Axolotl" in estimate(trainer="axolotl").caveats[0]
+    assert estimate(trainer="axolotl").caveats == ()
 
 
 @pytest.mark.parametrize("job", [Job(), Job(quant="4bit"), Job(gpus=2, device_map=True), Job(gpus=4, strategy="fsdp")])

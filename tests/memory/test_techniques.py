@@ -1,0 +1,147 @@
+"""What each trainer changes in a step, through whole checks of its config or script."""
+
+import pytest
+
+import preflight
+from tests.job.unsloth import A100, T4, machine_file, script_parts
+from tests.trainers import test_axolotl, test_llamafactory
+from tests.trainers.started import QUESTION, check_in, lines
+
+LONG = {**QUESTION, "output": "blue " * 20000}
+LIGER = "plugins: [axolotl.integrations.liger.LigerPlugin], liger_fused_linear_cross_entropy: true"
+AXOLOTL = {"axolotl": "0.19.0", "torch": "2.11.0+cu128", "transformers": "5.16.1", "flash-attn": "2.8.3"}
+NEWEST = {"unsloth": "2026.10.9", "unsloth-zoo": "2026.10.9"}
+UNTIED = "Qwen/Qwen2.5-7B"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def axolotl(tmp_path):
+    def check(changes="", cards=1):
+        base = {**test_axolotl.BASE, "sequence_len": 2048, "gradient_checkpointing": True}
+        files = {"data/rows.jsonl": lines(LONG)}
+        return check_in(tmp_path, base, changes, files, command=test_axolotl.TRAIN, packages=AXOLOTL, cards=cards)
+
+    return check
+
+
+@pytest.fixture
+def unsloth(tmp_path):
+    def check(load="", adapt="", arguments="", *, card=A100, packages=NEWEST, **how):
+        (tmp_path / "train.py").write_text("\n".join(script_parts(load, adapt, arguments, **how)), encoding="utf-8")
+        return preflight.check(command="python train.py", machine=machine_file(tmp_path, (card,), **packages))
+
+    return check
+
+
+def peak(report):
+    return report.memory.train_peak_mib
+
+
+def part(report, name):
+    return report.memory.breakdown.get(name, 0)
+
+
+def has_caveat(report, words):
+    return any(words in caveat for caveat in report.memory.caveats)
+
+
+def test_axolotl_keeps_the_embedding_in_fp32_only_where_all_is_trained_without_a_kernel(axolotl):
+    plain, flash = (axolotl(f"adapter: null, {more}") for more in ("", "attn_implementation: flash_attention_2"))
+    assert part(plain, "weights") - part(flash, "weights") == pytest.approx(151936 * 896 * 2 / 2**20, abs=2)
+
+
+def test_axolotls_lora_kernels_are_on_until_one_is_named(axolotl):
+    base = f"{LIGER}, gradient_checkpointing: false"
+    assert peak(axolotl(base)) < peak(axolotl(f"{base}, lora_mlp_kernel: true"))
+    assert peak(axolotl(f"{base}, lora_mlp_kernel: true")) < peak(axolotl(f"{base}, lora_mlp_kernel: false"))
+
+
+def test_cut_cross_entropy_holds_no_logits(axolotl):
+    report = axolotl(test_axolotl.CUT)
+    assert (part(report, "logits"), report.job.unmodelled) == (0, ())
+    assert has_caveat(report, "Cut Cross Entropy")
+    assert peak(report) < peak(axolotl("chunked_cross_entropy: true")) < peak(axolotl())
+
+
+def test_offloading_takes_the_checkpoints_inputs_off_the_card(axolotl):
+    inputs = 24 * 2 * 2048 * 896 * 2 / 2**20
+    assert 0.7 * inputs < peak(axolotl()) - peak(axolotl("activation_offloading: hidden_states")) <= inputs
+
+
+def test_packing_costs_a_mask_only_where_the_kernel_needs_one(axolotl):
+    def cost(attention):
+        base = f"{LIGER}, micro_batch_size: 8, attn_implementation: {attention}"
+        return peak(axolotl(f"{base}, sample_packing: true")) - peak(axolotl(base))
+
+    assert cost("flash_attention_2") <= 0
+    assert cost("sdpa") <= 0
+    assert cost("sdpa, sdpa_varlen: false") > (8 * 2048) ** 2 / 2**20
+
+
+def test_sequence_parallelism_splits_the_rows_of_sft_and_is_a_gap_elsewhere(axolotl):
+    flash = "attn_implementation: flash_attention_2"
+    whole, split = (axolotl(f"{flash}, context_parallel_size: {size}", cards=2) for size in (1, 2))
+    assert part(split, "logits") == pytest.approx(part(whole, "logits") / 2, rel=0.01)
+    assert split.job.unmodelled == ()
+    assert "sequence parallelism in this job" in axolotl("context_parallel_size: 2, rl: dpo", cards=2).job.unmodelled
+
+
+def test_llamafactory_offloads_with_unsloths_checkpoints(tmp_path):
+    def check(changes):
+        files = {"data/dataset_info.json": '{"mine": {"file_name": "rows.jsonl"}}', "data/rows.jsonl": lines(LONG)}
+        base, packages = {**test_llamafactory.BASE, "cutoff_len": 2048}, {"llamafactory": "0.9.5"}
+        return check_in(tmp_path, base, changes, files, command=test_llamafactory.TRAIN, packages=packages)
+
+    offloaded = check("use_unsloth_gc: true")
+    assert offloaded.job.unmodelled == ()
+    assert peak(offloaded) < peak(check(""))
+
+
+def test_unsloths_loss_holds_one_buffer_of_logits(unsloth):
+    report = unsloth("max_seq_length=512", arguments="per_device_train_batch_size=2")
+    assert part(report, "logits") == pytest.approx(512 * 151936 * 4 / 2**20, abs=2)
+    assert (report.verdict, report.gaps) == ("go", ())
+
+
+def test_unsloths_older_chunks_follow_the_free_memory(unsloth):
+    large, small = (unsloth(card={**A100, "free_mib": free}, packages={}) for free in (80000, 4000))
+    assert part(large, "logits") > 1.9 * part(small, "logits")
+    assert has_caveat(small, "older Unsloth")
+    assert not has_caveat(unsloth(), "older Unsloth")
+
+
+def test_unsloth_offloads_checkpoints_unless_told_otherwise_or_rows_are_short(unsloth):
+    def saving(length):
+        load, batch = f"max_seq_length={length}", "per_device_train_batch_size=8"
+        return peak(unsloth(load, "use_gradient_checkpointing=True", batch)) - peak(unsloth(load, "", batch))
+
+    assert saving(2048) > 20 * 8 * 2048 * 1536 * 2 / 2**20
+    assert saving(256) == 0
+
+
+def test_unsloths_embedding_is_counted_where_it_could_decide_the_fit(unsloth):
+    def check(free, load=""):
+        return unsloth(load, card={**A100, "free_mib": free}, model=UNTIED)
+
+    roomy, close, full = check(80000), check(8500), check(7000)
+    assert [has_caveat(each, "The embedding") for each in (roomy, close, full)] == [True, False, False]
+    assert part(close, "weights") == part(check(80000, "offload_embedding=False"), "weights")
+    assert part(close, "weights") - 1000 > part(full, "weights") == pytest.approx(part(roomy, "weights"), abs=2)
+    assert not has_caveat(unsloth(), "The embedding")  # the head shares it
+
+
+def test_a_batch_without_padding_is_only_a_bound(unsloth):
+    def is_bound(arguments):
+        return any("every row" in bound.holds_if for bound in unsloth(arguments=arguments, card=T4).job.bounds)
+
+    assert is_bound("")
+    assert not any(map(is_bound, ("per_device_train_batch_size=1", "padding_free=False", "packing=True")))
+
+
+def test_releases_of_unsloth_before_its_chunked_loss_stay_a_gap(unsloth):
+    assert "Unsloth's kernels" in unsloth(packages={"unsloth": "2025.7.1"}).job.unmodelled
