@@ -40,6 +40,7 @@ class Generation(NamedTuple):
     cuts_prompts: bool = False
     sampling: Sampling = Sampling()
     drops: bool = True  # the model stays in training mode as it generates
+    has_turns: bool = False  # after a tool's answer it reads the whole row again, and goes on
     uses_vllm: bool = False
     colocated: Colocated | None = None
     gathered_share: float = 1.0  # of the weights that ZeRO-3 has split, in order to generate or to update vLLM

@@ -47,7 +47,7 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
     if job.generation and job.generation.colocated:
         caveats.append("vLLM's share was never measured: it is counted from its settings.")
     elif job.generation and job.generation.uses_vllm:
-        caveats.append("vLLM's server isn't checked. It must be running, on GPUs other than this job's.")
+        caveats.append("vLLM's server isn't checked. It must run on other GPUs, and keep to the completions' limit.")
     if resolved.kernel == "flash":
         caveats.append("flash-attn's kernels were never measured.")
     if resolved.quantization and resolved.quantization.method in _PACKINGS:

@@ -27,7 +27,8 @@ def with_length(resolved: ResolvedJob, length: int) -> ResolvedJob:
 def generate(resolved: ResolvedJob, generation: Generation, modules: ModuleGroup, ledger: Ledger, rows: int) -> None:
     """Trace the pass over all the prompts, and then the last token, at which the cache is largest."""
     job = resolved.job
-    prompt = padded(job.seq_len, generation)
+    completion = job.completion_len or 1
+    prompt = padded(job.seq_len + completion * generation.has_turns, generation)
     # accelerate puts autocast around the outermost model, and peft's `generate` calls the one inside it.
     tape = Tape(ledger, resolved.autocast if job.method == "full" else None, records=False)
     ledger.moment = "reading the prompts"
@@ -42,7 +43,7 @@ def generate(resolved: ResolvedJob, generation: Generation, modules: ModuleGroup
     tokens = job._replace(seq_len=1, pictures=None)
     context = Context(resolved._replace(job=tokens), rows, training=False)
     context.stream_dtype = stream_dtype
-    length = prompt + (job.completion_len or 1) - 1
+    length = prompt + completion - 1
     _cache = _full_cache(context, tape, modules, length)
     scores = rows * resolved.shape.vocab * modules.head
     # The last token's logits, scores and probabilities stay in their variables.

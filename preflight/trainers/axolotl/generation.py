@@ -11,7 +11,7 @@ from preflight.trainers.trl.releases import is_in
 
 _FEATURES = {
     "its own trainer for generating ahead": "trl.async_prefetch trl.use_data_producer",
-    "generation with tools or an environment": "trl.rollout_func",
+    "its own way of generating": "trl.rollout_func",
 }
 
 

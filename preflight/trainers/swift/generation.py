@@ -10,7 +10,7 @@ from preflight.trainers.swift import started
 from preflight.trainers.swift.started import first_on, since
 
 _FEATURES = {
-    "generation in several turns": "multi_turn_scheduler multi_turn_func use_gym_env gym_env",
+    "generation in several turns": "multi_turn_scheduler multi_turn_func use_gym_env gym_env vllm_server_pass_dataset",
     "the teacher": "teacher_model teacher_model_server teacher_adapters advantage_reweight sdar_loss_coef",
     "CHORD's second batch": "chord_sft_dataset",
     "that reward model": "reward_model_plugin reward_adapters",

@@ -18,7 +18,6 @@ _FEATURES = {
     "a head in fp32": "cast_lm_head_to_fp32",
 }
 _GENERATE_OPTIONS = ("cache_implementation", "num_beams", "use_cache", "prefill_chunk_size", "max_new_tokens")
-_AGENT_KEYWORDS = ("tools", "environment_factory", "rollout_func")
 
 
 def generating(start: Start) -> Job:
@@ -35,6 +34,7 @@ def generating(start: Start) -> Job:
         pad_multiple=pad_multiple(start, start.word("pad_to_multiple_of")),
         cuts_prompts=not job.is_assumed("seq_len"),
         sampling=sampling_of(start),
+        has_turns=_passes(start, "tools") or _passes(start, "environment_factory"),
         drops=not start.is_on("disable_dropout"),
         colocated=_colocated(start, job) if uses_vllm and is_colocated(start, start.word("vllm_mode")) else None,
     )
@@ -142,6 +142,11 @@ def _colocated(start: Start, job: Job) -> Colocated:
     )
 
 
+def _passes(start: Start, keyword: str) -> bool:
+    call = start.invocation.call
+    return call is not None and call.keywords.get(keyword, Passed("none")).kind != "none"
+
+
 def _in_a_script(start: Start, generation: Generation) -> Generation:
     """Return it with the dtypes of the other models, which the trainer loads by `model_init_kwargs` alone."""
     if "model_init_kwargs." in start.job.origins["dtype"].key:
@@ -163,9 +168,13 @@ def _with_other_gaps(start: Start, job: Job) -> Job:
     if call is None:
         is_live = bool(class_of(job.origins["objective"].key)) and not start.invocation.program
         return leaving_out(job, "the rewards and tools of a running trainer", saves_from="never") if is_live else job
-    for keyword in _AGENT_KEYWORDS:
-        if call.keywords.get(keyword, Passed("none")).kind != "none":
-            job = leaving_out(job, "generation with tools or an environment", keyword)
+    if _passes(start, "rollout_func"):
+        job = leaving_out(job, "the script's own way of generating", "rollout_func")
+    if job.generation and job.generation.has_turns:
+        if start.model and start.model.shape and start.model.shape.vision_layers:
+            job = leaving_out(job, "images that a tool may return", saves_from="never")
+        if not (job.generation.uses_vllm or start.at_least("trl", 1, 9)):
+            job = leaving_out(job, "a tool's answer of any length, as before TRL 1.9", saves_from="never")
     rewards = call.keywords.get("reward_funcs", Passed("model"))
     is_unread = rewards.kind == "model" or (rewards.kind == "constant" and not job.reward_models)
     if is_unread or rewards.details.get("has_model"):
