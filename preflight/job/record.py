@@ -27,7 +27,7 @@ Strategy = Literal["ddp", "dp", "zero1", "zero2", "zero3", "fsdp"]
 Offload = Literal["none", "optimizer", "all"]
 Loss = Literal["full", "chunked", "liger"]
 # What a script is seen to do that avoids a known failure.
-ScriptTrait = Literal["casts-weights", "slow-tokenizer", "starts-gloo"]
+ScriptTrait = Literal["casts-weights", "sets-pad-id", "slow-tokenizer", "starts-gloo"]
 
 ALL_LINEAR = "all-linear"
 PLANNED_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")  # device maps that spread a model over the cards
@@ -146,6 +146,11 @@ class Job(NamedTuple):
     @property
     def is_task_modelled(self) -> bool:
         return self.task.is_modelled or bool(self.passes)
+
+    @property
+    def has_head_of_scores(self) -> bool:
+        """Whether it is modelled as training a model with a few scores in place of the vocabulary's logits."""
+        return bool(self.trains and self.task.labels and self.passes) and not self.trainer_spec.adds_value_head
 
     @property
     def trains(self) -> bool:

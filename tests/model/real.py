@@ -52,6 +52,20 @@ SIGLIP = {
     "patch_size": 14,
     "vision_use_head": False,
 }
+DEEP_PATCHES = {
+    **PATCHES,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "out_hidden_size": 64,
+    "num_position_embeddings": 16,
+}
+TILES = {key: size for key, size in SIGLIP.items() if key != "vision_use_head"}
+ROPE = {"rope_scaling": {"rope_type": "default", "mrope_section": [8, 4, 4]}}
+
+
+def composite(text, tower, **vision):
+    return {"text_config": {"model_type": text, **GROUPED}, "vision_config": {"model_type": tower, **TILES, **vision}}
+
 
 # A case's name is its model type, then what sets it apart.
 CONFIGS = {
@@ -75,16 +89,19 @@ CONFIGS = {
     "qwen3": GROUPED,
     "qwen3_moe": {**WIDE_HEADS, **EXPERTS},
     "qwen3_vl": {
-        "text_config": {**WIDE_HEADS, "rope_scaling": {"rope_type": "default", "mrope_section": [8, 4, 4]}},
-        "vision_config": {
-            **PATCHES,
-            "hidden_size": 32,
-            "intermediate_size": 48,
-            "out_hidden_size": 64,
-            "num_position_embeddings": 16,
-            "deepstack_visual_indexes": [0, 1],
-        },
+        "text_config": {**WIDE_HEADS, **ROPE},
+        "vision_config": {**DEEP_PATCHES, "deepstack_visual_indexes": [0, 1]},
     },
+    "qwen3_vl_moe": {
+        "text_config": {**WIDE_HEADS, **EXPERTS, **ROPE},
+        "vision_config": {**DEEP_PATCHES, "deepstack_visual_indexes": [0]},
+    },
+    "qwen3_5": {"text_config": DELTA_NET, "vision_config": DEEP_PATCHES},
+    "llava": composite("llama", "clip_vision_model"),
+    "llava_next": composite("mistral", "clip_vision_model"),
+    "llava_onevision": composite("qwen2", "siglip_vision_model", vision_use_head=False),
+    "internvl": {**composite("qwen2", "internvl_vision", attention_bias=True), "tie_word_embeddings": False},
+    "mistral3": {**composite("mistral", "pixtral"), "tie_word_embeddings": False},
     "qwen3_5_text": DELTA_NET,
     "qwen3_5_moe_text": {**DELTA_NET, **EXPERTS, "shared_expert_intermediate_size": 80},
     "gemma": GROUPED,
@@ -111,6 +128,19 @@ CONFIGS = {
     "deepseek_v2": {**LATENT, "q_lora_rank": None},
     "deepseek_v3": {**LATENT, "q_lora_rank": 40},
     "gpt_oss": LOCAL_EXPERTS,
+    "bert": TEXT,
+    "roberta": {**TEXT, "max_position_embeddings": 66, "type_vocab_size": 1},
+    "xlm-roberta": TEXT,
+    "distilbert": {"n_layers": 3, "dim": 64, "n_heads": 4, "hidden_dim": 96, "vocab_size": 200},
+    "deberta-v2": {
+        **TEXT,
+        **dict.fromkeys(("relative_attention", "share_att_key"), True),
+        "position_buckets": 16,
+        "norm_rel_ebd": "layer_norm",
+        "pos_att_type": "p2c|c2p",
+        "position_biased_input": False,
+    },
+    "modernbert": {**TEXT, "pad_token_id": 0},
 }
 
 
@@ -125,6 +155,8 @@ def build(config, device="meta"):
     parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(config))
     if parsed.is_encoder_decoder:
         auto = transformers.AutoModelForSeq2SeqLM
+    elif "bert" in config["model_type"]:
+        auto = transformers.AutoModelForSequenceClassification
     elif "vision_config" in config:
         auto = transformers.AutoModelForImageTextToText
     else:
