@@ -210,7 +210,7 @@ def test_what_was_read_whole_is_go(check, job):
         (
             {"script": "import trl\n" + MODEL + "trl.GRPOTrainer(model, len, trl.GRPOConfig('out')).train()"},
             "not-modelled",
-            "GRPO",
+            "reward models",
         ),
         (
             {

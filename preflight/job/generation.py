@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-# How the logits are divided by the temperature. A kernel does that as it reads them, and tiles never hold them all.
+# How the logits are divided by the temperature. A kernel does that as it reads them. Tiles never hold them all.
 Scaling = Literal["copy", "in-place", "kernel", "tiles"]
 
 
@@ -46,6 +46,7 @@ class Generation(NamedTuple):
     gathered_share: float = 1.0  # of the weights that ZeRO-3 has split, in order to generate or to update vLLM
 
     scaling: Scaling = "copy"
+    fuses_loss: bool = False  # Liger takes the training pass from hidden states to the loss, a row at a time
     keeps_output: bool = False  # a variable holds the undivided logits
     entropy_rows: Literal["none", "128", "sequence"] = "none"  # of the logits, at a time
     scores_first: bool = False  # a pass without gradients gives the old or the reference log-probabilities

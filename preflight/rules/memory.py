@@ -145,6 +145,9 @@ def _cause(facts: Facts, estimate: Estimate) -> str:
 def memory_fix(facts: Facts, estimate: Estimate) -> str:
     lines = ["Stop the other processes"] if _other_processes(facts.setup.gpus, estimate) else []
     lines += [_advice_line(facts, advice) for advice in estimate.advice[:_MOST_ALTERNATIVES]]
+    vllm = facts.job.generation and facts.job.generation.colocated
+    if vllm and "vllm" in estimate.breakdown:
+        lines.append(f"Lower {vllm.share_key} from {vllm.share:g}" + ("" if vllm.sleeps else ", or let vLLM sleep"))
     is_unsearched = estimate.peak_moment == MEASURED and estimate.load_fit != "no"
     return "\nor ".join(lines) or (_USE_LESS if is_unsearched else _NO_SETTING_HELPS)
 

@@ -36,6 +36,8 @@ def with_generation(job: Job, machine: Machine, model: Model | None) -> Job:
     job = _with_bounds(read._replace(invocation=job.invocation), read.generation)
     if model and model.shape and model.shape.encoder_layers:
         job = leaving_out(job, "generation by an encoder-decoder")
+    if read.generation.fuses_loss and not start.at_least("liger-kernel", 0, 8, 4):
+        job = leaving_out(job, "the GRPO loss of liger-kernel before 0.8.4", saves_from="never")
     found = [reward.name for reward in model.rewards] if model else []
     for name in job.reward_models:
         if last_part_of(name) not in found:

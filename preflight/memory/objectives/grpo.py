@@ -20,7 +20,7 @@ from preflight.memory.trace.autograd import Tape, Tensor, apply, record
 from preflight.memory.trace.ledger import Ledger, Part
 
 _ENTROPY_CHUNK = 128
-_SHARDING = ("zero3", "fsdp")
+_LIGER_TILE_TOKENS, _LIGER_TILE_VOCAB = 2048, 4096
 
 
 def _generation(resolved: ResolvedJob) -> Generation:
@@ -117,8 +117,34 @@ def _loss(batch: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
     context = Context(
         _whole_rows(resolved), batch.batch, training=batch.training, stores_gradients=batch.stores_gradients
     )
-    loss = _log_probabilities(context, tape, modules, logs_entropy=True)
+    if _generation(resolved).fuses_loss:
+        loss = _liger_loss(context, tape, modules)
+    else:
+        loss = _log_probabilities(context, tape, modules, logs_entropy=True)
     tape.part = "activations"  # checkpoints make theirs again
+    return loss
+
+
+def _liger_loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
+    """`LigerFusedLinearGRPOLoss`. It computes its gradients in the forward pass, in tiles of one row's logits."""
+    tape.autocast = None  # the trainer calls the model's body, past accelerate's autocast
+    hidden, head = run_body(context, tape, modules)
+    if not head:
+        return hidden
+    width, trains_head = context.shape.hidden, head.weight.node is not None
+    completion = padded(context.resolved.job.completion_len or 1, _generation(context.resolved))
+    x = ops.view(hidden, context.batch * completion * width)
+    gradients = [tape.block(x.size), tape.block(head.weight.size * trains_head, "gradients")]
+    in_fp32 = tape.block(4 * head.weight.numel * trains_head, "gradients")
+    # Logits, probabilities and their gradient, and the next tile's logits beside them.
+    tile = min(completion, _LIGER_TILE_TOKENS) * _LIGER_TILE_VOCAB
+    _tiles = [tape.empty(numel, "fp32", "logits") for numel in (*[tile] * 5, _LIGER_TILE_VOCAB * width)]
+    if head.weight.dtype != "fp32":
+        tape.block(gradients[1].requested, "gradients")
+    del in_fp32, _tiles
+    loss = apply([x, head.weight], 1, "fp32")
+    if loss.node:
+        loss.node.rule = lambda _grads: gradients
     return loss
 
 

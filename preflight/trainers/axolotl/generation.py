@@ -27,7 +27,8 @@ def generating(start: Start) -> Job:
     beta = start.number("trl.beta", start.number("rl_beta", trl.usual_beta(start)))
     uses_vllm, rows = start.is_on("trl.use_vllm"), count(start, "trl.generation_batch_size")
     is_colocated = uses_vllm and trl.is_colocated(start, start.word("trl.vllm_mode"))
-    generation = trl.of_the_release(start, beta, uses_vllm=uses_vllm)._replace(
+    has_liger = start.is_on("trl.use_liger_loss")
+    generation = trl.of_the_release(start, beta, uses_vllm=uses_vllm, has_liger=has_liger)._replace(
         rows=rows and rows // start.processes,
         pad_multiple=trl.pad_multiple(start, ""),
         sampling=sampling_of(start, "trl."),

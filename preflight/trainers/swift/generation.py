@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from preflight.job.generation import Colocated, Generation, Scaling
+from preflight.job.generation import Colocated, Generation
 from preflight.job.record import Job
 from preflight.trainers.generation import count, leaving_out_keys, sampling_of, with_length
 from preflight.trainers.start import Start
@@ -41,17 +41,14 @@ def generating(start: Start) -> Job:
         uses_vllm=uses_vllm,
         colocated=colocated,
         gathered_share=gathers / ((count(start, "move_model_batches") if uses_vllm else 0) or 1),
-        scaling=_scaling(start),
+        scaling="in-place" if since(start, 4, 2) else "copy",
+        fuses_loss=bool(started.liger_key(start)),
         entropy_rows="128" if has_entropy else "none",
         scores_first=True,
         has_reference=start.number("beta", 0.04) != 0,
     )
     job = leaving_out_keys(start, job._replace(generation=generation), _FEATURES)
     return leaving_out_keys(start, job, _WITH_VLLM) if colocated else job
-
-
-def _scaling(start: Start) -> Scaling:
-    return "in-place" if since(start, 4, 2) else "copy"
 
 
 def _colocated(start: Start) -> Colocated:

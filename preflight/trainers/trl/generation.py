@@ -28,7 +28,8 @@ def generating(start: Start) -> Job:
     job = _with_prompt(start, job, name)
     beta = start.number("beta", 0.05 if name == "RLOO" else usual_beta(start))
     uses_vllm = start.is_on("use_vllm")
-    generation = of_the_release(start, beta, uses_vllm=uses_vllm)._replace(
+    has_liger = name == "GRPO" and start.is_on("use_liger_kernel" if start.at_least("trl", 0, 25) else "use_liger_loss")
+    generation = of_the_release(start, beta, uses_vllm=uses_vllm, has_liger=has_liger)._replace(
         steps=count(start, "steps_per_generation"),
         rows=count(start, "generation_batch_size") // start.processes if start.has("generation_batch_size") else 0,
         pad_multiple=pad_multiple(start, start.word("pad_to_multiple_of")),
@@ -46,7 +47,7 @@ def generating(start: Start) -> Job:
     return _with_other_gaps(start, with_gaps_of_the_release(start, job, "entropy_coef use_adaptive_entropy"))
 
 
-def of_the_release(start: Start, beta: float, *, uses_vllm: bool) -> Generation:
+def of_the_release(start: Start, beta: float, *, uses_vllm: bool, has_liger: bool) -> Generation:
     """Return what the installed GRPOTrainer does whatever its other keys say."""
     job = start.job
     return Generation(
@@ -55,7 +56,8 @@ def of_the_release(start: Start, beta: float, *, uses_vllm: bool) -> Generation:
         gathered_share=float(
             job.method != "full" if uses_vllm else start.is_on("ds3_gather_for_generation", default=True)
         ),
-        scaling=_scaling(start),
+        scaling=_scaling(start, has_liger),
+        fuses_loss=has_liger and not start.at_least("trl", 1, 14),
         keeps_output=start.at_least("trl", 1, 7),
         entropy_rows="128" if start.at_least("trl", 0, 23) else "sequence" if start.at_least("trl", 0, 20) else "none",
         scores_first=beta != 0 or uses_vllm,
@@ -111,8 +113,8 @@ def _class(start: Start) -> str:
     return class_of(start.job.origins["objective"].key) or ("GRPO" if guessed in ("SFT", "DPO") else guessed)
 
 
-def _scaling(start: Start) -> Scaling:
-    if start.at_least("trl", 1, 15) or (start.at_least("trl", 1, 14) and start.is_on("use_liger_kernel")):
+def _scaling(start: Start, has_liger: bool) -> Scaling:
+    if start.at_least("trl", 1, 15) or (start.at_least("trl", 1, 14) and has_liger):
         return "tiles"
     if start.at_least("trl", 1, 14):
         return "kernel"

@@ -23,9 +23,9 @@ WITH_TEST = {"files": {"data/test.jsonl": lines_of("prompts")}}
         ("dpo", "{}", {"trl": "0.13.0"}, {"objective": "dpo", "seq_len": 512}),
         ("kto", "{use_peft: true, load_in_4bit: true}", {}, {"objective": "kto", "quant": "4bit"}),
         ("kto", "{use_peft: true, load_in_4bit: true}", {"trl": "1.7.0"}, {"quant": "none"}),
-        ("grpo", "{max_completion_length: 1000}", {"trl": "0.24.0"}, {"objective": "grpo", "seq_len": 1512}),
+        ("grpo", "{max_completion_length: 1000}", {"trl": "0.24.0"}, {"objective": "grpo", "completion_len": 1000}),
         ("grpo", "{per_device_train_batch_size: absent}", {"trl": "0.14.0"}, {"batch_size": 1, "grad_accum": 8}),
-        ("rloo", "{}", {}, {"objective": "other"}),
+        ("rloo", "{}", {}, {"objective": "grpo"}),
     ],
 )
 def test_a_command_has_the_settings_of_its_release(jobs, name, keys, how, expected):
