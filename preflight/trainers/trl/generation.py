@@ -18,7 +18,6 @@ _FEATURES = {
     "a head in fp32": "cast_lm_head_to_fp32",
 }
 _GENERATE_OPTIONS = ("cache_implementation", "num_beams", "use_cache", "prefill_chunk_size", "max_new_tokens")
-_AGENT_KEYWORDS = ("tools", "environment_factory", "rollout_func")
 
 
 def generating(start: Start) -> Job:
@@ -29,12 +28,14 @@ def generating(start: Start) -> Job:
     job = _with_prompt(start, job, name)
     beta = start.number("beta", 0.05 if name == "RLOO" else usual_beta(start))
     uses_vllm = start.is_on("use_vllm")
-    generation = of_the_release(start, beta, uses_vllm=uses_vllm)._replace(
+    has_liger = name == "GRPO" and start.is_on("use_liger_kernel" if start.at_least("trl", 0, 25) else "use_liger_loss")
+    generation = of_the_release(start, beta, uses_vllm=uses_vllm, has_liger=has_liger)._replace(
         steps=count(start, "steps_per_generation"),
         rows=count(start, "generation_batch_size") // start.processes if start.has("generation_batch_size") else 0,
         pad_multiple=pad_multiple(start, start.word("pad_to_multiple_of")),
         cuts_prompts=not job.is_assumed("seq_len"),
         sampling=sampling_of(start),
+        has_turns=_passes(start, "tools") or _passes(start, "environment_factory"),
         drops=not start.is_on("disable_dropout"),
         colocated=_colocated(start, job) if uses_vllm and is_colocated(start, start.word("vllm_mode")) else None,
     )
@@ -46,7 +47,7 @@ def generating(start: Start) -> Job:
     return _with_other_gaps(start, with_gaps_of_the_release(start, job, "entropy_coef use_adaptive_entropy"))
 
 
-def of_the_release(start: Start, beta: float, *, uses_vllm: bool) -> Generation:
+def of_the_release(start: Start, beta: float, *, uses_vllm: bool, has_liger: bool) -> Generation:
     """Return what the installed GRPOTrainer does whatever its other keys say."""
     job = start.job
     return Generation(
@@ -55,7 +56,8 @@ def of_the_release(start: Start, beta: float, *, uses_vllm: bool) -> Generation:
         gathered_share=float(
             job.method != "full" if uses_vllm else start.is_on("ds3_gather_for_generation", default=True)
         ),
-        scaling=_scaling(start),
+        scaling=_scaling(start, has_liger),
+        fuses_loss=has_liger and not start.at_least("trl", 1, 14),
         keeps_output=start.at_least("trl", 1, 7),
         entropy_rows="128" if start.at_least("trl", 0, 23) else "sequence" if start.at_least("trl", 0, 20) else "none",
         scores_first=beta != 0 or uses_vllm,
@@ -111,8 +113,8 @@ def _class(start: Start) -> str:
     return class_of(start.job.origins["objective"].key) or ("GRPO" if guessed in ("SFT", "DPO") else guessed)
 
 
-def _scaling(start: Start) -> Scaling:
-    if start.at_least("trl", 1, 15) or (start.at_least("trl", 1, 14) and start.is_on("use_liger_kernel")):
+def _scaling(start: Start, has_liger: bool) -> Scaling:
+    if start.at_least("trl", 1, 15) or (start.at_least("trl", 1, 14) and has_liger):
         return "tiles"
     if start.at_least("trl", 1, 14):
         return "kernel"
@@ -142,6 +144,11 @@ def _colocated(start: Start, job: Job) -> Colocated:
     )
 
 
+def _passes(start: Start, keyword: str) -> bool:
+    call = start.invocation.call
+    return call is not None and call.keywords.get(keyword, Passed("none")).kind != "none"
+
+
 def _in_a_script(start: Start, generation: Generation) -> Generation:
     """Return it with the dtypes of the other models, which the trainer loads by `model_init_kwargs` alone."""
     if "model_init_kwargs." in start.job.origins["dtype"].key:
@@ -163,9 +170,13 @@ def _with_other_gaps(start: Start, job: Job) -> Job:
     if call is None:
         is_live = bool(class_of(job.origins["objective"].key)) and not start.invocation.program
         return leaving_out(job, "the rewards and tools of a running trainer", saves_from="never") if is_live else job
-    for keyword in _AGENT_KEYWORDS:
-        if call.keywords.get(keyword, Passed("none")).kind != "none":
-            job = leaving_out(job, "generation with tools or an environment", keyword)
+    if _passes(start, "rollout_func"):
+        job = leaving_out(job, "the script's own way of generating", "rollout_func")
+    if job.generation and job.generation.has_turns:
+        if start.model and start.model.shape and start.model.shape.vision_layers:
+            job = leaving_out(job, "images that a tool may return", saves_from="never")
+        if not (job.generation.uses_vllm or start.at_least("trl", 1, 9)):
+            job = leaving_out(job, "a tool's answer of any length, as before TRL 1.9", saves_from="never")
     rewards = call.keywords.get("reward_funcs", Passed("model"))
     is_unread = rewards.kind == "model" or (rewards.kind == "constant" and not job.reward_models)
     if is_unread or rewards.details.get("has_model"):
