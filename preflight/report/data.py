@@ -19,7 +19,14 @@ def data_lines(report: Report, console: Console) -> list[str]:
     rows = f"{data.rows:,} {'row' if data.rows == 1 else 'rows'}"
     contents = f"{data.name}: {rows}" + _layout(data)
     paragraphs = [contents if data.complete else f"{contents}, as far as it could be read"]
-    if data.longest is not None:
+    if data.pictures and (pictures := report.job.pictures):
+        missing = f", {data.pictures.missing:,} not found" if data.pictures.missing else ""
+        tokens = sum(picture.tokens for picture in pictures.pictures)
+        judged = f"; memory is judged on rows of {report.job.seq_len:,} tokens" if report.memory else ""
+        paragraphs.append(
+            f"pictures: {data.pictures.opened:,} looked up{missing}; up to {tokens:,} tokens a row{judged}"
+        )
+    elif data.longest is not None:
         paragraphs.append(_lengths(data) + (_length_in_use(report.job) if report.memory else ""))
     elif rough := data.rough:
         about = f"tokens (from the characters): longest about {rough.likely:,} at {rough.place}"

@@ -49,12 +49,16 @@ def with_unseen_pictures(job: Job, sizing: Sizing) -> Job:
         job = job._replace(seq_len=length + tokens, pictures=one._replace(note=note, needed_length=length + tokens))
         return job.with_bound(Bound(f"each row has a picture of {largest.tokens:,} tokens", least, next_step))
 
-    note = "No picture was seen, so each row is taken to be full of image tokens. That is an upper bound."
-    pictures = one._replace(fills=True, note=note, cut=_cut(job, sizing) if overflow in ("end", "shared") else None)
+    pictures = one._replace(
+        fills=True, note="No picture was seen.", cut=_cut(job, sizing) if overflow in ("end", "shared") else None
+    )
     # The cut-off bounds nothing where it doesn't shorten a picture.
     is_open = overflow in ("whole", "text") and tokens > length and not is_given
     most = {"seq_len": length + tokens, "pictures": one} if is_open else {}
-    bound = Bound(f"its rows have {length:,} tokens, all of them from pictures", least, next_step, most)
+    holds_if = (
+        f"its rows have {length:,} tokens with their pictures" if is_open else "its rows are full of image tokens"
+    )
+    bound = Bound(holds_if, least, next_step, most)
     return job._replace(pictures=pictures).with_bound(bound)
 
 

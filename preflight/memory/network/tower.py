@@ -38,11 +38,13 @@ class Embedded(NamedTuple):
 def with_image_tokens(text: Context, embedded: Tensor, tower: Tower, pictures: Sequence[Picture]) -> Embedded:
     """The text's embeddings, with the projector's output scattered over the image tokens."""
     context = _tower_context(text, tower, pictures)
-    states = _layers(context, text, tower, _patches(context, text, embedded.tape, tower))
+    held: list[Tensor] = []  # in variables, until the tower returns
+    states = _layers(context, text, tower, _patches(context, text, embedded.tape, tower, held))
     features = _projector(context, text, tower, states[-1], "projector")
     taps = [_projector(context, text, tower, states[-1], "taps") for _ in range(text.shape.vision_mergers - 1)]
     kept = [states[-1], features, *taps] if taps else []  # with taps, the whole output stays in a variable
     states.clear()
+    held.clear()
     features = ops.cast(ops.copy(features), embedded.dtype)
     # The taps join the text in its first layers. Their gradients wait until the tower's turn, as they do here.
     return Embedded(apply([embedded, features, *taps], embedded.numel, embedded.dtype), [*kept, features, embedded])
@@ -78,7 +80,7 @@ def _is_masked(context: Context, tower: Tower) -> bool:
     return is_joined and resolved.kernel != "flash"
 
 
-def _patches(context: Context, text: Context, tape: Tape, tower: Tower) -> Tensor:
+def _patches(context: Context, text: Context, tape: Tape, tower: Tower, held: list[Tensor]) -> Tensor:
     job = text.resolved.job
     table = parameter_of(patch_weights(text.shape, tower), text.resolved)
     numel = context.tokens * _CHANNELS * tower.frames * tower.patch**2
@@ -86,9 +88,11 @@ def _patches(context: Context, text: Context, tape: Tape, tower: Tower) -> Tenso
     # The Trainer moves all batches of an optimizer step to the GPU before the first.
     waiting = job.grad_accum - 1 if text.training else 0
     tape.graph_attributes += [pixels.block, tape.block(waiting * pixels.size)]
-    patches = ops.matmul(
-        ops.cast(pixels, table.dtype), context.tensor(tape, table), context.tokens * context.shape.hidden
-    )
+    pixels = ops.cast(pixels, table.dtype)
+    held += [pixels] * (tower.sequence == "split" or tower.layer_scale)  # these models cast before they call the tower
+    patches = ops.matmul(pixels, context.tensor(tape, table), context.tokens * context.shape.hidden)
+    if tower.interpolates_positions:
+        held.append(tape.empty(patches.numel, "fp32"))
     if not patches.node and (leaf := record(patches, [], leaf=_input_gets_gradient(text, tower))):
         leaf.saved = [patches.block]
     if tower.sequence == "split":  # its position table, if any, is cast to the patches' dtype

@@ -25,6 +25,7 @@ class Tower(NamedTuple):
     window: int = 0  # the patches that attend to each other, in all layers but every eighth
     # How the patches of a batch attend: a tile at a time, or as one sequence that is split or masked by picture.
     sequence: Literal["tiles", "split", "masked"] = "tiles"
+    interpolates_positions: bool = False  # from a table, in fp32, for each patch
     keeps_states: bool = False  # the model asks for every layer's output
     has_input_embedding: bool = True  # `enable_input_require_grads` finds it, from transformers 5
     is_seen_both_ways: bool = False  # its tokens attend to later ones too, so the text model always gets a mask
@@ -81,6 +82,7 @@ _QWEN3 = _QWEN2._replace(
     merger=("merger.linear_fc1", "merger.linear_fc2"),
     activation="gelu",
     has_input_embedding=False,
+    interpolates_positions=True,
     patch=16,
     pixels=(64 * 32**2, 16384 * 32**2),
     has_system_prompt=False,
