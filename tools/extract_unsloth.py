@@ -37,7 +37,7 @@ BEHAVIOURS = {
     "offloads-embedding": ("models/llama", r'pop\("offload_embedding"'),
     "offloads-embedding-if-tight": ("models/llama", r"offload_embedding_if_tight\("),
     "keeps-short-rows": ("models/llama", r"apply_unsloth_gradient_checkpointing\("),
-    "compiles-layers": ("models/vision", r"patch_block_compile"),
+    "ties-copies": ("models/llama", r"_effective_weight_tying\("),
     "padding-free": ("trainer", r"_should_auto_padding_free"),
     "checks-rank": ("models/llama", r"Rank of \{str\(r\)\} must be"),
     "saves-only-embeddings": ("models/llama", r"Only 'lm_head' and 'embed_tokens' is allowed"),

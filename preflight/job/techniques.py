@@ -36,7 +36,7 @@ class Techniques(NamedTuple):
     widened: tuple[WeightKind, ...] = ()  # these weights are cast to fp32
     restored: tuple[WeightKind, ...] = ()  # ... and these are then cast back
     fp32_copies: bool = False  # of `modules_to_save`
-    offloads_originals: bool = False  # ... which then go to host RAM
+    ties_copies: bool = False  # ... and a tied embedding and head share one
     half_adapters: bool = False  # they have the model's dtype, where peft would make them fp32
     offloads_embedding: Literal["no", "if tight", "yes"] = "no"  # where it is frozen and the head has its own weight
 
@@ -54,7 +54,8 @@ class Techniques(NamedTuple):
     rotary_rows: int = 0  # of the tables that it keeps on the GPU
     reentrant: bool | None = None  # its checkpoints; None leaves that to transformers
     offloads_inputs: bool = False  # each checkpoint keeps its input in host RAM
-    stages_inputs: bool = False  # ... but for the last, and they come back through two buffers that stay on the GPU
+    stashes_saved: bool = False  # ... and what a recomputed layer saves stays until the next layer is done too
+    stages_inputs: bool = False  # likewise but for the last, and they come back through two buffers that stay
 
     # The loss.
     drops_prompt_logits: bool = False

@@ -46,7 +46,7 @@ def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
             return ()
         capability = devices[0].resolved.capability
         # Tensors differ only between these generations, unless the card's size decides where they go.
-        is_by_size = job.device_map or (job.generation and job.generation.colocated)
+        is_by_size = job.device_map or bool(job.generation and job.generation.colocated)
         is_by_size = is_by_size or devices[0].resolved.techniques.follows_the_card
         behaviour = card if is_by_size else (capability >= AMPERE, capability >= HOPPER)
         if behaviour not in traces:

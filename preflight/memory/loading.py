@@ -43,7 +43,7 @@ def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | No
         for tensor in trainable_tensors(parameter, resolved)
     ]
     tied_head = parameter_of(output_weights(resolved.shape)["head"], resolved)
-    if modules.head and resolved.shape.tied and resolved.job.method == "lora":
+    if modules.head and resolved.shape.tied and resolved.job.method == "lora" and not resolved.techniques.ties_copies:
         trainable += trainable_tensors(tied_head, resolved)
     if resolved.job.method == "prefix":
         trainable.append(Trainable(resolved.job.prefix_len, _prefix_width(resolved, modules), "fp32", embedding=True))

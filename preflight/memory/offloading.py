@@ -23,16 +23,12 @@ class Moved(NamedTuple):
 def moved_to_host(parameters: Sequence[Parameter], resolved: ResolvedJob, held: int, adapters: int) -> Moved:
     """The weights that the trainer moves to host RAM before training. The GPU holds `held` bytes until then."""
     techniques = resolved.techniques
-    originals = sum(_size(each) for each in parameters if each.copied and techniques.offloads_originals)
     if techniques.offloads_embedding == "no" or resolved.shape.tied or resolved.job.gpus > 1:
-        return Moved(originals, 0)
-    embedding = sum(_size(each) for each in parameters if each.weight.kind == "embedding" and not each.trainable)
+        return Moved(0, 0)
+    frozen = (each for each in parameters if each.weight.kind == "embedding" and not each.trainable)
+    embedding = sum(sum(tensor_sizes(each, each.kept_dtype)) for each in frozen)
     lingers = techniques.offloads_embedding == "if tight" and not _is_tight(resolved, held, adapters)
-    return Moved(originals + embedding, embedding if lingers else 0)
-
-
-def _size(parameter: Parameter) -> int:
-    return sum(tensor_sizes(parameter, parameter.kept_dtype))
+    return Moved(embedding, embedding if lingers else 0)
 
 
 def _is_tight(resolved: ResolvedJob, held: int, adapters: int) -> bool:

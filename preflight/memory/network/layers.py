@@ -17,7 +17,7 @@ from preflight.memory.network.norms import norm
 from preflight.memory.offloading import stages_inputs
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tensor
-from preflight.memory.trace.checkpoint import checkpoint
+from preflight.memory.trace.checkpoint import Inputs, checkpoint
 from preflight.model.architecture.layout import LayerKind, layer_weights
 
 
@@ -53,8 +53,14 @@ def _layer_call(context: Context, kind: LayerKind) -> Callable[[Tensor], Tensor]
 
 def checkpointed(context: Context, call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     resolved, reentrant = context.resolved, is_reentrant(context)
-    offloads = resolved.techniques.offloads_inputs
-    return lambda x: checkpoint(call, x, reentrant=reentrant, offloads=offloads, staged=stages_inputs(resolved, x.size))
+    techniques = resolved.techniques
+
+    def run(x: Tensor) -> Tensor:
+        inputs: Inputs = "offloaded" if techniques.offloads_inputs else "kept"
+        inputs = "staged" if stages_inputs(resolved, x.size) else inputs
+        return checkpoint(call, x, reentrant=reentrant, inputs=inputs, stashes=techniques.stashes_saved and reentrant)
+
+    return run
 
 
 def is_reentrant(context: Context) -> bool:

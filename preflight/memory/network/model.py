@@ -53,7 +53,8 @@ def run_body(context: Context, tape: Tape, modules: ModuleGroup) -> Body:
         hidden = ops.add_in_place(hidden, ops.view(context.encoder_output, 0))
     if not modules.head:
         return Body(hidden, None)
-    tied = shape.tied and not (inputs["embedding"].copied or outputs["head"].copied)
+    is_copied = inputs["embedding"].copied or outputs["head"].copied
+    tied = shape.tied and (context.resolved.techniques.ties_copies or not is_copied)
     if tied and embedding.node:
         # Without a cast in between, the head's gradient is a transposed view, which can't be added to in place.
         embedding.node.collects = tape.autocast in (None, embedding.dtype) and context.resolved.job.loss == "full"

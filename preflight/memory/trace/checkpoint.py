@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, Literal
 
-from preflight.memory.trace.autograd import Tape, Tensor, backward, record
+from preflight.memory.trace.autograd import Node, Tape, Tensor, backward, record
 from preflight.memory.trace.ledger import Block
+
+# Where a checkpoint's input waits. From host RAM it is copied back to a new tensor, or if `staged`, to a kept buffer.
+Inputs = Literal["kept", "offloaded", "staged"]
 
 
 def checkpoint(
-    function: Callable[[Tensor], Tensor], x: Tensor, *, reentrant: bool, offloads: bool = False, staged: bool = False
+    function: Callable[[Tensor], Tensor], x: Tensor, *, reentrant: bool, inputs: Inputs = "kept", stashes: bool = False
 ) -> Tensor:
-    """The function's output.
-
-    With `offloads`, its input waits in host RAM. It is copied back to a new tensor, or if `staged`, to a kept buffer.
-    """
+    """The function's output. With `stashes`, backward holds all that this call and the one above it saved."""
     tape, kept = x.tape, x.detached(x.tape)
-    kept.node, kept.block = x.node, None if offloads or staged else x.block
+    kept.node, kept.block = x.node, x.block if inputs == "kept" else None
     first_pass = _inner_tape(tape, records=not reentrant, saves=False)
     output = function(_input_on(first_pass, x)).detached(tape)
     tape.cast_cache += first_pass.cast_cache
@@ -26,7 +26,7 @@ def checkpoint(
     def recompute(grads: list[Block]) -> list[Block]:
         second_pass = _inner_tape(tape, records=True, saves=True)
         again = _input_on(second_pass, kept)
-        again.block = again.block or second_pass.block(0 if staged else kept.size, "activations")
+        again.block = again.block or second_pass.block(0 if inputs == "staged" else kept.size, "activations")
         input_grads: list[Block] = []
 
         def collect(arrived: list[Block]) -> list[Block]:
@@ -41,6 +41,9 @@ def checkpoint(
         if not reentrant:  # only the saved tensors outlive this second pass
             del result
             second_pass.graph_attributes.clear()
+        nodes = (step for step in second_pass.steps if stashes and isinstance(step, Node))
+        stash = {block for node in nodes for block in (again.block, *node.saved) if block}
+        _stash_above = [second_pass.block(block.requested) for block in stash]
         if start:
             backward(second_pass, start, list(grads) if reentrant else grads)
         return input_grads

@@ -40,6 +40,7 @@ def techniques(start: Start) -> Techniques:
         fusions=(*_liger_fusions(start), *_lora_fusions(start)),
         reentrant=_is_reentrant(start),
         offloads_inputs=offloads,
+        stashes_saved=offloads and start.word("activation_offloading") not in ("hidden_states", "legacy"),
         loss=loss,
         allocator=_allocator(start),
         unmeasured=("Cut Cross Entropy",) * (loss == "cut") + ("sequence parallelism",) * (ranks > 1),
@@ -121,7 +122,8 @@ def _lora_fusions(start: Start) -> Fusions:
 def _is_reentrant(start: Start) -> bool:
     if start.has("gradient_checkpointing_kwargs"):
         return start.is_on("gradient_checkpointing_kwargs.use_reentrant")
-    return not (start.is_on("activation_offloading") or start.is_on("rl") or start.has("unfrozen_parameters"))
+    is_plain = start.word("activation_offloading") == "hidden_states"
+    return not (is_plain or start.is_on("rl") or start.has("unfrozen_parameters"))
 
 
 def _allocator(start: Start) -> str:

@@ -251,6 +251,8 @@ def _invocation(settings: Settings, calls: Calls, is_patched: bool) -> Invocatio
     given: dict[str, Value] = {LOADED_BY: Const(Symbol(calls.model.base).name)}
     given.update({key: facts[key] for key in (ADAPTED_BY, "chat_template") if key in facts})
     given.update({COLLATOR: Const(True)} if COLLATOR in facts else {})
+    if calls.trainer and not is_none(calls.trainer.fields.get("data_collator", Const(None))):
+        given["data_collator"] = Const(True)
     for holder, keys in (
         (settings.state.thing(facts.get(COLLATOR)), ("resize", "resize_dimension")),
         (calls.arguments, _OF_ARGUMENTS),

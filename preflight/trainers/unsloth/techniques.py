@@ -5,16 +5,19 @@ from __future__ import annotations
 from typing import Literal
 
 from preflight.base.versions import Release
+from preflight.job.formats.datasets import names_in
 from preflight.job.techniques import EXPANDABLE_SEGMENTS, LORA_FUSIONS, Fusions, LossKernel, Techniques
 from preflight.model.architecture.tower_layout import tower_of
 from preflight.trainers.start import Start
 from preflight.trainers.unsloth.facts import PACKAGE, does
-from preflight.trainers.unsloth.paths import COLLATOR, has_own_layers, is_modelled_release, takes_own_loss
+from preflight.trainers.unsloth.paths import has_own_layers, is_modelled_release, takes_own_loss
 
 _CHECKPOINTS = "use_gradient_checkpointing"
 _SHORTEST_OFFLOADED = 512
 _ROTARY_ROWS = 32768
 _SMALL_CHUNKS_SINCE = (2026, 9, 3)  # `_CE_BYTES_PER_LOGIT` in unsloth_zoo
+_ROW_BY_ROW_SINCE = (2026, 10, 1)  # `_sdpa_packed_segments` in utils/attention_dispatch.py
+_VARLEN_SINCE = (2026, 10, 4)  # utils/hf_packed_attention.py
 _TILES_SINCE = (2026, 10, 9)  # fused_losses/fused_linear.py in unsloth_zoo
 
 
@@ -42,30 +45,47 @@ def _with_own_layers(shared: Techniques, start: Start) -> Techniques:
     fuses_lora = job.dtype != "fp32" and (not job.lora_dropout or does(start.machine, "fuses-dropout"))
     fusions: Fusions = ("norm", "rope-copy", *(LORA_FUSIONS if fuses_lora else ()))
     positions = shape.positions if shape else 0
-    is_padding_free = shared.skips_padding
-    has_flash = "flash-attn" in start.machine.packages and not start.is_older_than(8, 0)
-    return shared._replace(
-        offloads_originals=True,
+    targets = names_in(start.get("target_modules"))
+    own = shared._replace(
+        ties_copies=does(start.machine, "ties-copies") and all(name in targets for name in ("embed_tokens", "lm_head")),
         rows="unpadded",
         fusions=fusions,
         lean_kernels=True,
-        attention="flash" if has_flash else "sdpa",
-        attends_by_rows=is_padding_free and not has_flash,
-        rotary_rows=max(job.seq_len, positions if is_padding_free else min(positions, _ROTARY_ROWS)),
+        rotary_rows=max(job.seq_len, positions if shared.skips_padding else min(positions, _ROTARY_ROWS)),
     )
+    if _has_flash(start):
+        return own._replace(attention="flash")
+    if shape and shape.capped_scores:
+        return own._replace(attention="eager")
+    if "xformers" in start.machine.packages:
+        return own._replace(attention="sdpa", repeats_keys=True)
+    if not start.at_least(PACKAGE, *_ROW_BY_ROW_SINCE):
+        return own._replace(attention="sdpa", rows="joined" if shared.skips_padding else "unpadded")
+    return own._replace(attention="sdpa", attends_by_rows=shared.skips_padding, repeats_keys=start.is_older_than(8, 0))
 
 
 def _with_compiled_layers(shared: Techniques, start: Start) -> Techniques:
     """Return the techniques of `FastModel`, which compiles transformers' own layers."""
-    fusions: Fusions = ("norm", "rope-copy", "gate", "lora-sum")
-    return shared._replace(fusions=fusions, rows="padded" if start.job.pictures else "unpadded")
+    compiled = shared._replace(fusions=("norm", "rope-copy", "gate", "lora-sum"))
+    if _has_flash(start) and not start.job.attn:
+        return compiled._replace(attention="flash", rows="unpadded" if shared.skips_padding else "padded")
+    if not shared.skips_padding:
+        return compiled
+    if not start.at_least(PACKAGE, *_VARLEN_SINCE):
+        return compiled._replace(rows="joined")
+    return compiled._replace(rows="unpadded", repeats_keys=start.is_older_than(8, 0))
+
+
+def _has_flash(start: Start) -> bool:
+    return "flash-attn" in start.machine.packages and not start.is_older_than(8, 0)
 
 
 def _is_padding_free(start: Start) -> bool:
-    """Return whether it joins a batch's rows. It does by default, unless the script has a collator for pictures."""
-    job = start.job
-    is_refused = job.train_args.get("padding_free") is False or COLLATOR in start.invocation.keys
-    return does(start.machine, "padding-free") and takes_own_loss(job) and not is_refused
+    """Return whether it joins a batch's rows. It does, but for a script's own collator and a few families."""
+    job, shape = start.job, start.model and start.model.shape
+    is_refused = job.train_args.get("padding_free") is False or start.has("data_collator")
+    is_unfit = bool(shape and (shape.capped_scores or shape.linear_key_heads or tower_of(shape)))
+    return does(start.machine, "padding-free") and takes_own_loss(job) and not (is_refused or is_unfit)
 
 
 def _has_zoo(start: Start, release: Release) -> bool:
