@@ -8,6 +8,7 @@ import click
 
 from preflight.check.fit import fit_table
 from preflight.check.gather import Where, gather
+from preflight.check.replay import command_text
 from preflight.cli.grouped import TakesCommand
 from preflight.cli.options import STATUS_BY_VERDICT, job_on_a_machine
 from preflight.cli.output import detect_console, show
@@ -32,6 +33,7 @@ def fit(
     """Print the largest batch per GPU for each sequence length and method.
 
     --seq-len, --method and --quant narrow the table; the job's other settings apply to all of it.
+    With no GPU, it prints how many of each common card the job needs.
 
     \b
     Examples:
@@ -40,9 +42,7 @@ def fit(
 
     Exit status: 0 something fits, 1 nothing does, 2 bad input, 3 unknown, 4 a fault in preflight.
     """
-    table = fit_table(
-        gather(flags, configs, Where(python, machine, assume_gpu, own_interpreter), command or None),
-        has_command=bool(command),
-    )
+    gathered = gather(flags, configs, Where(python, machine, assume_gpu, own_interpreter), command or None)
+    table = fit_table(gathered, command_text(command or None))
     show(json.dumps(fit_to_json(table), indent=2) if as_json else fit_text(table, detect_console()))
     return STATUS_BY_VERDICT[table.verdict]

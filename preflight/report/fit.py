@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from preflight.base.privacy.scrub import scrubbed
 from preflight.base.units import size
 from preflight.job.describe import setting_value
 from preflight.job.record import Job
-from preflight.job.settings import SETTINGS
+from preflight.job.settings import DEVICE_MAP, SETTINGS
 from preflight.machine.visible import visible_gpus
 from preflight.memory.largest import LARGEST_TRIED, FitTable, LargestBatch
 from preflight.report.as_json import SCHEMA
 from preflight.report.context import assumed_lines
 from preflight.report.text import Console
 
+if TYPE_CHECKING:
+    from preflight.memory.fewest_cards import FewestCards
+
 _COLUMN_WIDTH = 17
+_MEMORY_ALONE = "This is memory alone; `preflight check` also judges the libraries."
 _METHODS = {"lora": "LoRA", "full": "full", "prefix": "prefix", "inference": "inference"}
 
 
 def fit_text(table: FitTable, console: Console) -> str:
     lines = console.row("Skipped", *(skip.reason for skip in table.skipped))
+    if table.cards:
+        return "\n".join([*_card_lines(table, console), *lines])
     if not table.cells:
         return "\n".join(lines or [f"{_heading(table)}: these settings leave no job to try."])
     columns = list(dict.fromkeys(_column(cell.job) for cell in table.cells))
@@ -37,10 +43,29 @@ def fit_text(table: FitTable, console: Console) -> str:
             *(_row(str(length), texts) for length, texts in rows.items()),
             "",
             *assumed_lines([cell.job for cell in table.cells], console, leaving_out=("batch_size",)),
-            *console.row("Note", *caveats, "This is memory alone; `preflight check` also judges the libraries."),
+            *console.row("Note", *caveats, _MEMORY_ALONE),
             *lines,
         ]
     )
+
+
+def _card_lines(table: FitTable, console: Console) -> list[str]:
+    jobs = list({_column(cell.job): cell.job for cell in table.cards}.values())
+    rows: dict[str, list[str]] = {}
+    for cell in table.cards:
+        rows.setdefault(str(cell.card.name), []).append(_cards_text(cell))
+    caveats = dict.fromkeys(caveat for cell in table.cards if cell.estimate for caveat in cell.estimate.caveats)
+    about = f"batch {jobs[0].batch_size}, {jobs[0].seq_len:,} tokens"
+    width = max(map(len, rows))
+    return [
+        *console.wrap(f"{table.model.name}, {about}: how many of each card it needs", 0),
+        "",
+        console.paint(_row("card".ljust(width), list(map(_column, jobs))), "bold"),
+        *(_row(name.ljust(width), texts) for name, texts in rows.items()),
+        "",
+        *assumed_lines(jobs, console, leaving_out=("gpus", "parallel")),
+        *console.row("Note", *caveats, _MEMORY_ALONE),
+    ]
 
 
 def fit_to_json(table: FitTable) -> dict[str, Any]:
@@ -51,6 +76,7 @@ def fit_to_json(table: FitTable) -> dict[str, Any]:
             "gpu": _gpu_name(table),
             "available_mib": table.cells[0].estimate.available_mib if table.cells else None,
             "fits": [_cell_json(cell) for cell in table.cells],
+            "cards": [_cards_json(cell) for cell in table.cards],
             "skipped": table.skipped,
         }
     )
@@ -66,6 +92,27 @@ def _cell_json(cell: LargestBatch) -> dict[str, Any]:
         "required_mib": cell.estimate.required_mib,
         "job": {setting.name: setting_value(job, setting) for setting in SETTINGS},
     }
+
+
+def _cards_json(cell: FewestCards) -> dict[str, Any]:
+    job, estimate = cell.job, cell.estimate
+    return {
+        "card": cell.card.name,
+        **{name: getattr(job, name) for name in ("method", "quant", "seq_len", "batch_size")},
+        "gpus": job.gpus if estimate else 0,
+        "parallel": _parallel(job) if estimate else None,
+        "required_mib": estimate.required_mib if estimate else None,
+    }
+
+
+def _parallel(job: Job) -> str | None:
+    return DEVICE_MAP if job.device_map else job.strategy
+
+
+def _cards_text(cell: FewestCards) -> str:
+    if cell.estimate is None:
+        return "-"
+    return f"{cell.job.gpus} ({_parallel(cell.job) if cell.job.gpus > 1 else size(cell.estimate.required_mib)})"
 
 
 def _heading(table: FitTable) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Sequence
 
 from preflight.memory.device import Device
@@ -20,9 +21,13 @@ def trace_device_map(devices: Sequence[Device]) -> JobFootprint:
     if refused:  # the estimate then shows what the last GPU would need
         on_gpus[-1] += spilled
     first = next(index for index, units in enumerate(on_gpus) if units)
+    later_gpu = lru_cache(maxsize=None)(lambda index: _later_gpu(devices[index], on_gpus[index]))
+    alike = [(device.card, joined(units)) for device, units in zip(devices, on_gpus)]
     footprints = [
-        _first_gpu(device, units, [] if refused else spilled) if index == first else _later_gpu(device, units)
-        for index, (device, units) in enumerate(zip(devices, on_gpus))
+        _first_gpu(device, on_gpus[index], [] if refused else spilled)
+        if index == first
+        else later_gpu(alike.index(alike[index]))
+        for index, device in enumerate(devices)
     ]
     return JobFootprint(footprints, sum(unit.size for unit in spilled), refused)
 

@@ -1,0 +1,48 @@
+"""torch's caching allocator on one stream of a card. Sizes are in bytes."""
+
+from __future__ import annotations
+
+from typing import Tuple
+
+from preflight.memory.allocator.pools import LARGEST_SMALL_BLOCK, ExpandablePool, Pool, segment_size
+from preflight.memory.allocator.settings import Settings
+
+Handle = Tuple[Pool, int]
+
+
+class FullError(Exception):
+    """The card has no room for a block, even after the cache was freed. The argument is the bytes that it lacks."""
+
+
+class Allocator:
+    def __init__(self, settings: Settings, limit: int | None = None) -> None:
+        kind = ExpandablePool if settings.expands else Pool
+        self.small, self.large = kind(is_small=True), kind(is_small=False)
+        self.settings, self.limit = settings, limit
+        self.peak_reserved = 0
+
+    @property
+    def reserved(self) -> int:
+        return self.small.reserved + self.large.reserved
+
+    def allocate(self, asked: int, segment_address: int | None = None) -> Handle:
+        """A block of this size. `segment_address` is where CUDA puts a new segment, where a history shows that."""
+        size = self.settings.rounded(asked)
+        pool = self.small if size <= LARGEST_SMALL_BLOCK else self.large
+        address = pool.take(size)
+        if address is None:
+            if self.limit is not None and self.reserved + segment_size(size) > self.limit:
+                self.empty_cache()
+                if (lacking := self.reserved + segment_size(size) - self.limit) > 0:
+                    raise FullError(lacking)
+            address = pool.grow(size, segment_address)
+            self.peak_reserved = max(self.peak_reserved, self.reserved)
+        return pool, address
+
+    def empty_cache(self) -> None:
+        self.small.release()
+        self.large.release()
+
+
+def free(handle: Handle) -> None:
+    handle[0].give(handle[1])
