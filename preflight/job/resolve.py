@@ -7,7 +7,7 @@ from typing import Any
 
 from preflight.job.deepspeed import implied_batch_size
 from preflight.job.formats.keys import Situation, defaults_of
-from preflight.job.gaps import unmodelled_parts
+from preflight.job.gaps import task_gaps, unmodelled_parts
 from preflight.job.layer import Decision, Layer, Request
 from preflight.job.losses import loss_in_effect
 from preflight.job.optimizers import check_optimizer_flag
@@ -65,11 +65,17 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
         invocation=request.invocation,
     )
     job = _completed(job.with_gaps(*request.gaps), machine, model)
+    if job.trains and job.task.generates and trainer.generation:
+        from preflight.trainers.generation import with_generation
+
+        job = with_generation(job, machine, model)
     if model and (tower := tower_of(model.shape)):
         from preflight.job.images.unseen import with_vision
 
         job = with_vision(job, machine, model, tower)
-    return job.with_gaps(*job.gaps, *unmodelled_parts(job), *trainer.gaps(job, machine, model))
+    return job.with_gaps(
+        *job.gaps, *unmodelled_parts(job), *task_gaps(job, machine, model), *trainer.gaps(job, machine, model)
+    )
 
 
 def _completed(job: Job, machine: Machine, model: Model | None) -> Job:

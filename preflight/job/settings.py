@@ -82,7 +82,7 @@ _LOSS = Choice(
 )
 _OFFLOAD = Choice(("none", "optimizer", "all"), {"no": "none", "off": "none", "false": "none", "params": "all"})
 _TRAINER = Choice(TRAINERS.keys(), {"hf": "transformers", "sfttrainer": "trl", "sft": "trl"})
-_OBJECTIVE = Choice(TASKS.keys(), {}, "sft, dpo, or a task that is not modelled yet, such as grpo or other")
+_OBJECTIVE = Choice(TASKS.keys(), {}, "a task such as sft, dpo or reward, or other")
 
 
 class Setting(NamedTuple):
@@ -118,8 +118,10 @@ SETTINGS = (
             phrase="{} autocast", methods=_TRAINING),
     Setting("batch_size", Count(BATCH_LIMIT), "Sequences per GPU in one step.",
             phrase="batch {}", keys=("micro_batch_size", "per_device_train_batch_size")),
-    Setting("seq_len", Count(2**24), "Tokens in the longest sequence.",
+    Setting("seq_len", Count(2**24), "Tokens in the longest sequence; in GRPO, in the longest prompt.",
             phrase="{} tokens", keys=("model_max_length", "block_size", "cutoff_len", "max_length", "max_seq_length")),
+    Setting("completion_len", Count(2**24), "Tokens in GRPO's longest completion.",
+            phrase="completions of {}", methods=_TRAINING),
     Setting("grad_accum", Count(65_536), "Gradient accumulation steps.",
             phrase="accumulation {}", keys=("gradient_accumulation_steps",), methods=_TRAINING),
     Setting("lora_rank", Count(16_384), "LoRA's rank.",
@@ -134,7 +136,7 @@ SETTINGS = (
             phrase="training {}", keys=("lora_modules_to_save", "additional_target"), methods=_LORA),
     Setting("prefix_len", Count(65_536), "Virtual tokens in prefix tuning.",
             phrase="prefix {}", keys=("pre_seq_len", "num_virtual_tokens"), methods=("prefix",)),
-    Setting("objective", _OBJECTIVE, "The task. Only sft and dpo are modelled.",
+    Setting("objective", _OBJECTIVE, "The task. Beyond sft and dpo, its memory depends on --trainer.",
             methods=_TRAINING),
     Setting("loss", _LOSS, "Whether the loss holds all logits, or is TRL's chunked or Liger's fused one.",
             phrase="{} loss", methods=_TRAINING),

@@ -11,7 +11,6 @@ from preflight.machine.record import Machine
 from preflight.memory.behaviour import behaviour_of
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import Advice, Estimate
-from preflight.memory.vision import with_sure_pictures
 from preflight.model.record import Model
 
 Change = Dict[str, Any]  # new values, by the names of the flags
@@ -58,7 +57,6 @@ def smallest_job(job: Job) -> Job:
     # Where code that was not read loads the model, it may quantize it too. Elsewhere, no quantization is the default.
     if job.origins.get("quant", Origin("assumed")).where and job.method != "full":
         cheapest["quant"] = "4bit"
-    job = with_sure_pictures(job)
     evaluation = job.origins.get("eval_batch_size")
     if evaluation and evaluation.kind == "library":  # we only guess that its rows are as long as in training
         job = job._replace(eval_batch_size=None)
@@ -88,9 +86,9 @@ def _changed(job: Job, settings: Change) -> Job:
 
 def _changes(job: Job, machine: Machine, model: Model) -> Iterator[Change]:
     """The changes that save memory, least harmful first: those that cost time, then those that alter the result."""
-    if job.batch_size > 1:
+    if job.batch_size > 1 and not (job.generation and job.generation.steps):  # else its groups could break
         yield _smaller_batch(job, 1)
-    if job.trains and (job.eval_batch_size or 0) > 1:
+    if job.trains and (job.eval_batch_size or 0) > 1 and not job.generation:  # there it holds whole groups
         yield {"eval_batch_size": 1}
     if job.method in ("lora", "full") and not job.gradient_checkpointing:
         yield {"gradient_checkpointing": True}
@@ -114,9 +112,10 @@ def _changes(job: Job, machine: Machine, model: Model) -> Iterator[Change]:
         yield {"method": "lora", "lora_targets": job.lora_targets}
     if job.quant != "4bit" and not model.quantization:
         yield _four_bit(job)
-    length = job.seq_len // 2
+    name = "completion_len" if job.generation else "seq_len"
+    length = (getattr(job, name) or 0) // 2
     while length >= max(_SHORTEST_ADVISED, job.pictures.needed_length if job.pictures else 0):
-        yield {"seq_len": length}
+        yield {name: length}
         length //= 2
 
 

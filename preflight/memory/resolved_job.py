@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from preflight.job.record import Job
 from preflight.job.techniques import Techniques, is_dequantized, techniques_of
@@ -12,7 +12,7 @@ from preflight.memory.vision import as_loaded
 from preflight.model.architecture.families import FAMILIES, Family
 from preflight.model.architecture.history import history_of
 from preflight.model.architecture.shape import Shape
-from preflight.model.record import Model, Quantization
+from preflight.model.record import Model, Quantization, RewardModel
 
 Kernel = Literal["eager", "sdpa", "flash"]
 
@@ -32,6 +32,9 @@ class ResolvedJob(NamedTuple):
     kernel: Kernel
     checkpointing: bool
     techniques: Techniques
+    saved_dtype: str = "bf16"  # of the checkpoint
+    card_size: int = 0  # in bytes; zero where it is unknown
+    rewards: tuple[Any, ...] = ()  # a ResolvedJob for each reward model
 
     @property
     def autocast(self) -> str | None:
@@ -41,6 +44,7 @@ class ResolvedJob(NamedTuple):
 def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu: Gpu | None) -> ResolvedJob:
     shape, job = as_loaded(shape, job)
     behaviour, family = _as_installed(machine, shape)
+    behaviour = behaviour._replace(trl_halves_adapters=behaviour.trl >= job.task.trl_upcasts_before)
     skips_quantization = behaviour.exempts_last_child and "nested-head" in model.traits
     on_load = not model.quantization and job.quant != "none" and not skips_quantization
     requested = Quantization("bitsandbytes", _BITS.get(job.quant), double_quant=job.double_quant)
@@ -49,17 +53,34 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
     stored = None if is_dequantized(job, machine, model) else model.quantization
     return ResolvedJob(
         job=job,
-        shape=shape,
+        shape=_with_its_head(shape, job),
         family=family,
         behaviour=behaviour,
         capability=(gpu and gpu.compute_capability) or AMPERE,
         quantization=requested if on_load else stored,
+        saved_dtype=model.dtype or job.dtype,
         quantizes_on_load=on_load,
         quantizes_embedding="quantized-embedding" in model.traits,
         kernel=_attention_kernel(machine, shape, family, job, behaviour),
         checkpointing=job.trains and wants_checkpoints and "checkpointing-stub" not in model.traits,
         techniques=techniques_of(job, machine, model),
+        card_size=((gpu and (gpu.total_mib or gpu.free_mib)) or 0) * 2**20,
+        rewards=tuple(_reward_model(machine, reward, job, gpu) for reward in model.rewards if job.generation),
     )
+
+
+def _with_its_head(shape: Shape, job: Job) -> Shape:
+    """The shape with the head that the job loads. One of scores takes the place of the vocabulary's."""
+    if not (job.task.labels and job.passes and job.trains) or job.trainer_spec.adds_value_head:
+        return shape
+    return shape._replace(labels=job.labels or job.task.labels, tied=False)
+
+
+def _reward_model(machine: Machine, reward: RewardModel, job: Job, gpu: Gpu | None) -> ResolvedJob:
+    asked = job.generation and job.generation.reward_dtype
+    dtype: Any = (reward.dtype or "fp32") if asked == "auto" else asked or job.dtype
+    frozen = Job(method="inference", dtype=dtype, attn=job.attn)
+    return resolve_choices(machine, Model(reward.name, quantization=reward.quantization), reward.shape, frozen, gpu)
 
 
 def _as_installed(machine: Machine, shape: Shape) -> tuple[Behaviour, Family]:

@@ -16,6 +16,7 @@ from preflight.job.formats.keys import (
     not_modelled,
     plain,
     read_elsewhere,
+    reward_models,
     saves_memory,
     switch,
 )
@@ -35,7 +36,8 @@ _TASK_BY_RL = {
     **dict.fromkeys(("grpo", "gdpo"), "grpo"),
     "kto": "kto",
     "orpo": "orpo",
-    **dict.fromkeys(("simpo", "ebft"), "other"),
+    "simpo": "cpo",
+    "ebft": "other",
     "false": None,
 }
 UNSLOTH_KEYS = tuple(
@@ -211,7 +213,8 @@ KEYS = (
     Key("type_of_model", "objective", _read_model_class),
     choice("rl", "objective", _TASK_BY_RL),
     switch("reward_model", "objective", "reward"),
-    switch("process_reward_model", "objective", "reward"),
+    switch("process_reward_model", "objective", "prm"),
+    reward_models("trl.reward_funcs", lambda name: "/" in name),  # the others are functions
     *plugins.KEYS,
     Key("processor_type", "images", _read_processor, default=False),
     Key("eval_sequence_len", read=_read_length),

@@ -9,7 +9,7 @@ from preflight.job.formats.keys import unknown_keys
 from preflight.job.formats.reading import Reading
 from preflight.job.record import Job
 from preflight.job.settings import DEVICE_MAP
-from preflight.trainers.spec import Config, Trainer
+from preflight.trainers.spec import Config, Trainer, passes_in
 from preflight.trainers.swift.keys import KEYS, VARIABLES
 from preflight.trainers.swift.presets import DEEPSPEED_PRESETS
 from preflight.trainers.swift.spelling import respell
@@ -65,13 +65,26 @@ SPEC = Trainer(
     completion="preflight.trainers.swift.completion",
     default_logging_steps=5,
     chooses_bf16=True,
-    rules=("preflight.trainers.swift.parser", *(f"preflight.trainers.swift.rules.{topic}" for topic in _RULES)),
+    generation="preflight.trainers.swift.generation",
+    rules=(
+        "preflight.trainers.swift.parser",
+        "preflight.trainers.generation",
+        *(f"preflight.trainers.swift.rules.{topic}" for topic in _RULES),
+    ),
     loads_straight_to_gpu=True,
     asks_to_trust_code=False,
     sets_pad_token=True,
     vision="preflight.trainers.swift.vision",
     cuts_rows=True,
     judges_columns=True,
+    passes=passes_in(
+        dpo="swift_preferences",
+        kto="swift_preferences",
+        orpo="trl_pairs",
+        cpo="trl_pairs",
+        reward="scores",
+        classification="scores",
+    ),
     saves_at_the_end=True,
     takes_change=_takes_change,
     techniques="preflight.trainers.swift.techniques",

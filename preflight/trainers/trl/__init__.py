@@ -7,7 +7,7 @@ from preflight.job.formats.keys import Situation
 from preflight.job.layer import Decision, Layer
 from preflight.job.record import Origin
 from preflight.job.training_arguments import TrainingArguments
-from preflight.trainers.spec import Config, NoChatTemplate, Trainer
+from preflight.trainers.spec import Config, NoChatTemplate, Trainer, passes_in
 from preflight.trainers.trl.classes import CLASS_BY_COMMAND, TASK_BY_CLASS
 from preflight.trainers.trl.keys import KEYS
 
@@ -68,7 +68,12 @@ SPEC = Trainer(
     overrule=_overrule,
     default_logging_steps=None,
     chooses_bf16=True,
-    rules=("preflight.trainers.trl.parser", *(f"preflight.trainers.trl.rules.{topic}" for topic in _RULES)),
+    generation="preflight.trainers.trl.generation",
+    rules=(
+        "preflight.trainers.trl.parser",
+        "preflight.trainers.generation",
+        *(f"preflight.trainers.trl.rules.{topic}" for topic in _RULES),
+    ),
     asks_to_trust_code=False,
     prepares_adapters=True,
     sets_pad_token=True,
@@ -77,6 +82,7 @@ SPEC = Trainer(
     vision="preflight.trainers.trl.vision",
     cuts_rows=True,
     joins_layouts=("chosen/rejected", "prompt/completion"),
+    passes=passes_in(kto="trl_kto", orpo="trl_pairs", cpo="trl_pairs", reward="trl_reward"),
     saves_at_the_end=True,
     stand_in_class="SFTTrainer",
 )
