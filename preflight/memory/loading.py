@@ -31,6 +31,8 @@ class Resident(NamedTuple):
     weights: int
     adapters: int
     trainable: Sequence[Trainable]
+    parameters: Sequence[tuple[Parameter, int]] = ()  # each with the number of layers that hold one
+    warm_up: int = 0  # the one block that transformers reserves for them
 
 
 def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | None) -> Resident:
@@ -55,7 +57,8 @@ def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | No
     shrinking = (layers * _growth(each, each.widest_dtype, each.kept_dtype, resolved) for each, layers in parameters)
     ledger.change("weights", sum(shrinking))
     ledger.change("adapters", adapters)
-    return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable)
+    warm_up = _reserved_first(parameters, resolved, free)
+    return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable, parameters, warm_up)
 
 
 def _prefix_width(resolved: ResolvedJob, modules: ModuleGroup) -> int:
@@ -82,6 +85,17 @@ def _load(
     loaded = sum(layers * _size(parameter, parameter.loaded_dtype, resolved) for parameter, layers in parameters)
     ledger.change("weights", loaded + _buffers(resolved, modules))
     _briefly(ledger, max((_loading_copy(parameter, resolved) for parameter, _ in parameters), default=0))
+
+
+def _reserved_first(parameters: list[tuple[Parameter, int]], resolved: ResolvedJob, free: int | None) -> int:
+    """The bytes of the segment that the weights are loaded into. transformers leaves the scales out of its count."""
+    behaviour = resolved.behaviour
+    if not (behaviour.warms_for_quantized if resolved.quantization else behaviour.warms_allocator):
+        return 0
+    if resolved.quantizes_on_load and not behaviour.warms_exactly:
+        return _warm_up_block(parameters, resolved, free)
+    size = sum(layers * each.weight.copies * tensor_sizes(each, each.loaded_dtype)[0] for each, layers in parameters)
+    return size if free is None else max(0, min(size, free - _WARM_UP_HEADROOM))
 
 
 def _warm_up_block(parameters: list[tuple[Parameter, int]], resolved: ResolvedJob, free: int | None) -> int:

@@ -11,12 +11,23 @@ from preflight.memory.optimizers import OptimizerMemory, optimizer_memory
 from preflight.memory.parameters import Trainable
 from preflight.memory.passes import evaluate_batch, passes_of, read_prompt, train_batch
 from preflight.memory.resolved_job import ResolvedJob
-from preflight.memory.trace.ledger import Block, Ledger, Part, Peak
+from preflight.memory.trace.ledger import Block, Entry, Ledger, Part, Peak
 
 PartSizes = Mapping[Part, int]
 
 HOPPER = (9, 0)
 NOTHING: PartSizes = MappingProxyType({})
+
+
+class Cycle(NamedTuple):
+    """What a replay through the allocator needs to know of a training step."""
+
+    resolved: ResolvedJob
+    resident: Resident
+    optimizer: OptimizerMemory
+    journals: tuple[list[Entry], ...]  # of a batch, the optimizer's step, and evaluation
+    kept: int  # what else stays on the GPU, such as a reference model
+    peak: int  # of these parts; a strategy may add to it
 
 
 class Footprint(NamedTuple):
@@ -28,6 +39,7 @@ class Footprint(NamedTuple):
     paged: int = 0
     offloaded: int = 0  # what this rank keeps in host RAM
     pinning: int = 0  # the most that pinning it adds
+    cycle: Cycle | None = None
 
 
 class JobFootprint(NamedTuple):
@@ -46,7 +58,10 @@ def trace_footprint(
         return Footprint(resident.load_peak, resident.prepare_peak, trace_inference(resolved, modules, resident, extra))
     optimizer = optimizer_for(resolved, resident.trainable)
     step = trace_training(resolved, modules, resident, optimizer, extra)
-    return Footprint(resident.load_peak, resident.prepare_peak, step, optimizer.paged)
+    journals = tuple(step.journal[start:end] for start, end in zip([0, *step.marks], [*step.marks, None]))
+    kept = step.size - resident.weights - resident.adapters - optimizer.state - 2 * workspace_size(resolved)
+    cycle = Cycle(resolved, resident, optimizer, journals, max(0, kept), step.peak.size)
+    return Footprint(resident.load_peak, resident.prepare_peak, step, optimizer.paged, cycle=cycle)
 
 
 def optimizer_for(resolved: ResolvedJob, tensors: Sequence[Trainable]) -> OptimizerMemory:
@@ -81,11 +96,13 @@ def trace_training(
     ledger.change("gradients", gradients if accumulates else 0)
     train_batch(resolved, modules, ledger, stores_gradients=not accumulates)
 
+    ledger.mark()
     ledger.moment = "the optimizer step"
     ledger.change("gradients", gradients - ledger.live["gradients"])
     temporaries = [Block(ledger, size, "optimizer") for size in optimizer.temporaries]
     temporaries.clear()
     ledger.change("gradients", -gradients)
+    ledger.mark()
     if job.eval_batch_size:
         evaluate_batch(resolved, modules, ledger, job.eval_batch_size)
     return ledger
@@ -110,5 +127,9 @@ def ledger_with(resolved: ResolvedJob, *kept: PartSizes) -> Ledger:
             ledger.change(part, size)
     threads = 2 if resolved.job.trains else 1
     # torch gives cuBLAS a workspace in each thread, and backward runs in its own.
-    ledger.change("workspace", threads * (32 * MIB if resolved.capability >= HOPPER else 8 * MIB + 2**17))
+    ledger.change("workspace", threads * workspace_size(resolved))
     return ledger
+
+
+def workspace_size(resolved: ResolvedJob) -> int:
+    return 32 * MIB if resolved.capability >= HOPPER else 8 * MIB + 2**17

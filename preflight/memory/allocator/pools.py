@@ -52,7 +52,7 @@ class Pool:
 
     def release(self) -> None:
         """Give back to CUDA all that can be."""
-        for size, address in [block for block in self._free if self._segments.get(block[1]) == block[0]]:
+        for address in [address for size, address in self._free if self._segments.get(address) == size]:
             self._remove(address)
             self.reserved -= self._segments.pop(address)
 
@@ -86,7 +86,7 @@ class Pool:
 
 
 class ExpandablePool(Pool):
-    """One range of addresses, whose pages are mapped as they are needed. Any page that is all free can be given back."""
+    """One range of addresses, whose pages are mapped as needed. Any page that is all free can be given back."""
 
     def __init__(self, *, is_small: bool) -> None:
         super().__init__(is_small=True)

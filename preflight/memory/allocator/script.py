@@ -5,26 +5,40 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Iterator, List, Literal, NamedTuple, Sequence, Tuple, Union
 
+from preflight.memory.allocator.pools import LARGEST_SMALL_BLOCK, SMALLEST_BLOCK
 from preflight.memory.trace.ledger import Entry
 
-# "allocate" has a size. The others have the number of an allocation; "gradient" keeps it, or adds it to one that is kept.
-Action = Tuple[Literal["allocate", "free", "gradient"], int]
+# "allocate" has a size; "free" and "gradient" have the number of an allocation. Then come the bytes of the small
+# blocks that are alive, and of the small gradients so far.
+Action = Tuple[Literal["allocate", "free", "gradient", "workspace"], int, int, int]
 
 
 class Script:
-    """Allocations and frees, in order. Allocations are numbered from 0."""
+    """The allocations and frees of large blocks, in order. They are numbered from 0.
+
+    Small blocks have a pool of their own, which loses little. So they are only summed, and numbered by minus their size.
+    """
 
     def __init__(self) -> None:
         self.actions: list[Action] = []
-        self.count = 0
+        self.small = self.small_gradients = 0
+        self._count = 0
 
     def allocate(self, size: int) -> int:
-        self.actions.append(("allocate", size))
-        self.count += 1
-        return self.count - 1
+        if size <= LARGEST_SMALL_BLOCK:
+            size += -size % SMALLEST_BLOCK or SMALLEST_BLOCK * (size == 0)
+            self.small += size
+            return -size
+        self.actions.append(("allocate", size, self.small, self.small_gradients))
+        self._count += 1
+        return self._count - 1
 
-    def free(self, *numbers: int) -> None:
-        self.actions += [("free", number) for number in numbers]
+    def free(self, number: int, action: Literal["free", "gradient"] = "free") -> None:
+        if number >= 0:
+            self.actions.append((action, number, 0, 0))
+            return
+        self.small += number
+        self.small_gradients -= number * (action == "gradient")
 
 
 class _Repeat(NamedTuple):
@@ -38,12 +52,13 @@ _Body = List[Union[Entry, _Repeat]]
 def script_of(journal: Sequence[Entry], *, in_full: bool = False) -> Script:
     """The script of a part of a journal. It ends by freeing all that it made, except the gradients.
 
-    Between the first and the last of identical layers it has only the tensors that outlive a layer, unless `in_full`.
+    Between the first and the last of identical layers it has only the tensors that outlive a layer.
     """
     writer = _Writer(in_full)
     writer.write(_nested(iter(journal)))
     for numbers in writer.alive.values():
-        writer.script.free(*numbers)
+        for number in numbers:
+            writer.script.free(number)
     return writer.script
 
 
@@ -59,6 +74,7 @@ def _nested(entries: Iterator[Entry]) -> _Body:
 class _Writer:
     def __init__(self, in_full: bool) -> None:
         self.script, self.in_full = Script(), in_full
+        self.has_workspace = False
         self.alive: dict[int, list[int]] = defaultdict(list)  # the allocations that each traced block stands for
 
     def write(self, body: _Body) -> None:
@@ -67,13 +83,17 @@ class _Writer:
             if isinstance(item, _Repeat):
                 self._repeat(item)
                 continue
-            kind, block, size, count = item
-            if kind == "allocate":
+            event, block, size, count = item
+            if event == "allocate":
                 alive[block].append(script.allocate(size))
-            elif kind in ("free", "gradient"):
+            elif event in ("free", "gradient"):
                 numbers = alive[block]
-                for _ in range(min(count, len(numbers))):
-                    script.actions.append((kind, numbers.pop()))  # type: ignore[arg-type]
+                while count and numbers:
+                    script.free(numbers.pop(), "free" if event == "free" else "gradient")
+                    count -= 1
+            elif event == "workspace" and not self.has_workspace:
+                self.has_workspace = True
+                script.actions.append(("workspace", 0, 0, 0))
 
     def _repeat(self, repeat: _Repeat) -> None:
         middle = repeat.body if self.in_full or repeat.times < 3 else _without(repeat.body, _temporaries(repeat.body))
@@ -91,29 +111,34 @@ def _handed_on(body: _Body) -> Iterator[tuple[int, int | None]]:
     """Each block that a repetition leaves to the next, with the block that it is there, or None if it is dropped."""
     entries = [item for item in body if not isinstance(item, _Repeat)]
     made = {entry[1] for entry in _entries(body) if entry[0] == "allocate"}
-    inputs = {block: size for kind, block, size, _ in entries if kind in ("enter", "free") and block not in made}
-    for kind, block, size, _ in entries:
-        if kind == "leave" and block in made:
+    inputs = {block: size for event, block, size, _ in entries if event in ("enter", "free") and block not in made}
+    for event, block, size, _ in entries:
+        if event == "leave" and block in made:
             following = next((other for other in inputs if inputs[other] == size), None)
             yield block, following
-            inputs.pop(following or -1, None)
+            inputs = {other: size for other, size in inputs.items() if other != following}
 
 
 def _temporaries(body: _Body) -> set[int]:
-    made, freed = ({entry[1] for entry in _entries(body) if entry[0] == kind} for kind in ("allocate", "free"))
+    entries = list(_entries(body))
+    made, freed = ({entry[1] for entry in entries if entry[0] == event} for event in ("allocate", "free"))
     return made & freed
 
 
 def _entries(body: _Body) -> Iterator[Entry]:
     for item in body:
-        yield from _entries(item.body) if isinstance(item, _Repeat) else (item,)
+        if isinstance(item, _Repeat):
+            yield from _entries(item.body)
+        else:
+            yield item
 
 
 def _without(body: _Body, blocks: set[int]) -> _Body:
     kept: _Body = []
     for item in body:
-        if not isinstance(item, _Repeat):
-            kept += [] if item[1] in blocks else [item]
-        elif inner := _without(item.body, blocks):
-            kept.append(_Repeat(item.times, inner))
+        if isinstance(item, _Repeat):
+            inner = _without(item.body, blocks)
+            kept += [_Repeat(item.times, inner)] if inner else []
+        elif item[1] not in blocks:
+            kept.append(item)
     return kept

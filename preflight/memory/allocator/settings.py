@@ -22,7 +22,7 @@ class Settings(NamedTuple):
             divisions = self.divisions[_interval_of(size // MIB)]
             if divisions > 1 and size > SMALLEST_BLOCK * divisions:
                 return size + -size % max(1, (1 << size.bit_length() - 1) // divisions)
-        return size + -size % SMALLEST_BLOCK
+        return size + -size % SMALLEST_BLOCK or SMALLEST_BLOCK
 
 
 def read_settings(text: str) -> Settings:

@@ -45,8 +45,7 @@ class Context:
             if len(grads) > 1:  # a tied weight's two gradients are summed into a third
                 Block(ledger, numel * ITEM_SIZE[dtype], "gradients")
             grads.clear()
-            if stores:
-                ledger.change("gradients", numel * ITEM_SIZE[dtype], len(ledger.repeats))
+            ledger.keep_gradient(numel * ITEM_SIZE[dtype], is_new=stores)
             return []
 
         if node := record(tensor, [], leaf=trainable):

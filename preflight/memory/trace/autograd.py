@@ -117,6 +117,7 @@ def apply(
 def backward(tape: Tape, start: Node, grads: list[Block]) -> None:
     """Run the backward pass from `start`, and empty `grads`. It walks the tape in reverse, as torch's engine does."""
     ledger = tape.ledger
+    ledger.awaits_product = True
     start.grads.extend(grads)
     grads.clear()
     while tape.steps:

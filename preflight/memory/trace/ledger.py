@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Literal, Mapping, NamedTuple
+from typing import Literal, Mapping, NamedTuple, Tuple
 
 Part = Literal[
     "weights",
@@ -19,6 +19,11 @@ Part = Literal[
     "workspace",
     "vllm",
 ]
+
+# One line of a ledger's journal: what happened, the block's number, its bytes, and how many blocks it stands for.
+# A block may "enter" or "leave" a repeat. "open" has the repeat's times in place of a block's number.
+Event = Literal["allocate", "free", "gradient", "enter", "leave", "open", "close", "workspace"]
+Entry = Tuple[Event, int, int, int]
 
 _SEGMENT_STEP = 2 * 2**20
 _SMALLEST_OWN_SEGMENT = 10 * 2**20
@@ -58,6 +63,9 @@ class Ledger:
         self.peak = Peak(0, {}, "")
         self.largest_blocks: dict[Part, int] = {}
         self.repeats: tuple[int, ...] = ()
+        self.journal: list[Entry] = []  # of the blocks, for a replay through the allocator
+        self.marks: list[int] = []  # where the parts of the journal end
+        self.awaits_product = False  # the backward pass has begun, and has not yet got past the logits
         self._open: list[_Repeat] = []
 
     def change(self, part: Part, size: int, depth: int = 0) -> None:
@@ -72,12 +80,29 @@ class Ledger:
         if self.size > self.peak.size:
             self.peak = Peak(self.size, dict(self.live), self.moment)
 
+    def mark(self) -> None:
+        self.marks.append(len(self.journal))
+
+    def keep_gradient(self, size: int, *, is_new: bool) -> None:
+        """Count the block that was just freed as a weight's gradient. Unless it is new, it is added to one in place."""
+        event, number, freed, count = self.journal[-1]
+        if (event, freed, count) == ("free", size, 1):
+            self.journal.pop()
+        else:
+            number = len(self.journal)
+            self.journal.append(("allocate", number, size, 1))
+        self.journal.append(("gradient", number, size, 1))
+        if is_new:
+            self.change("gradients", size, len(self.repeats))
+
     def open_repeat(self, times: int) -> None:
+        self.journal.append(("open", times, 0, 0))
         self._open.append(_Repeat(times, Counter(), self.peak))
         self.repeats += (times,)
         self.peak = Peak(self.size, dict(self.live), self.moment)
 
     def close_repeat(self) -> None:
+        self.journal.append(("close", 0, 0, 0))
         times, change, peak_before = self._open.pop()
         self.repeats = self.repeats[:-1]
         rest = {part: size * (times - 1) for part, size in change.items()}
@@ -97,7 +122,7 @@ class Ledger:
 class Block:
     """One allocation, freed with its last reference. Made inside a repeat, it stands for one per repetition."""
 
-    __slots__ = ("ledger", "part", "repeats", "requested", "size")
+    __slots__ = ("ledger", "number", "part", "repeats", "requested", "size")
 
     def __init__(self, ledger: Ledger, size: int, part: Part) -> None:
         self.ledger, self.requested, self.part, self.repeats = ledger, size, part, ledger.repeats
@@ -105,10 +130,17 @@ class Block:
         if self.size > ledger.largest_blocks.get(part, 0):
             ledger.largest_blocks[part] = self.size
         ledger.change(part, self.size, len(self.repeats))
+        self.number = len(ledger.journal)
+        ledger.journal.append(("allocate", self.number, size, 1))
+        if ledger.awaits_product and part != "logits":  # backward's thread gets its own workspace from cuBLAS here
+            ledger.awaits_product = False
+            ledger.journal.append(("workspace", -1, 0, 0))
 
     def __del__(self) -> None:
         depth = min(len(self.repeats), len(self.ledger.repeats))
-        self.ledger.change(self.part, -self.size * math.prod(self.repeats[depth:]), depth)
+        count = math.prod(self.repeats[depth:])
+        self.ledger.change(self.part, -self.size * count, depth)
+        self.ledger.journal.append(("free", self.number, self.requested, count))
 
     def belong_to(self, repeats: tuple[int, ...]) -> None:
         """Count this block under other repeats.
@@ -117,4 +149,6 @@ class Block:
         """
         self.ledger.change(self.part, -self.size, len(self.repeats))
         self.repeats = repeats
+        event: Event = "enter" if repeats == self.ledger.repeats else "leave"
+        self.ledger.journal.append((event, self.number, self.requested, 1))
         self.ledger.change(self.part, self.size, len(repeats))
