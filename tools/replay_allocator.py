@@ -12,8 +12,7 @@ from typing import Any, Mapping, NamedTuple
 import click
 
 from preflight.memory.allocator.caching import Allocator, Handle, free
-from preflight.memory.allocator.pools import MIB
-from preflight.memory.allocator.settings import read_settings
+from preflight.memory.allocator.settings import MIB, read_settings
 
 _GROWTH, _RELEASES = ("segment_alloc", "segment_map"), ("segment_free", "segment_unmap")
 

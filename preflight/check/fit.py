@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 LENGTHS = (256, 512, 1024, 2048, 4096, 8192)
 
+_LARGEST_GROUP = 16
+
 
 def fit_table(gathered: Gathered, command: str | None = None) -> FitTable:
     request, data = gather_data(gathered.request, gathered.model, gathered.where)
@@ -37,7 +39,7 @@ def fit_table(gathered: Gathered, command: str | None = None) -> FitTable:
         raise InputError("fit needs a model: give --model, or a config or command that names one")
     has_card = any(gpu.free_mib is not None for gpu in setup.gpus)
     jobs = list(_jobs(inputs, model, _lengths(inputs, job, model) if has_card else (None,)))
-    results = [largest_batch(machine, model, job) for job in jobs]
+    results = [largest_batch(machine, model, job, _multiple(job, machine, model)) for job in jobs]
     cells = tuple(result for result in results if isinstance(result, LargestBatch))
     gaps = jobs[0].gaps if jobs else ()
     unpredicted = [result for result in results if isinstance(result, Skip)]
@@ -51,13 +53,27 @@ def fit_table(gathered: Gathered, command: str | None = None) -> FitTable:
     return table._replace(cards=tuple(cell for job in predicted for cell in fewest_cards(machine, model, job)))
 
 
+def _multiple(job: Job, machine: Machine, model: Model) -> int:
+    """Return the least batch to which the trainer objects least. One that generates takes only whole groups."""
+    if not job.generation:
+        return 1
+    from preflight.trainers.start import Start, refusals_at
+
+    def objections(size: int) -> int:
+        return len(list(refusals_at(Start(job._replace(batch_size=size), machine, model))))
+
+    own = objections(job.batch_size)
+    sizes = range(1, _LARGEST_GROUP + 1)
+    return min(sizes, key=objections) if own else next((size for size in sizes if not objections(size)), job.batch_size)
+
+
 def _verdict(cells: Sequence[LargestBatch], gaps: Sequence[Gap], machine: Machine, model: Model) -> Verdict:
     """Return go where some job fits. The table is of memory alone, so only gaps in that figure count."""
     gaps = [gap for gap in gaps if gap.leaves_out]
     if any(cell.batch_size for cell in cells) and model.figures_from != "namesake":
         return decide([], gaps).verdict
     least = (at_least(cell.job)._replace(batch_size=1) for cell in cells if cell.job.bounds)
-    estimates = (estimate_memory(machine, model, job) for job in least)
+    estimates = (estimate_memory(machine, model, job, replays=False) for job in least)
     may_fit = any(isinstance(estimate, Estimate) and estimate.fit != "no" for estimate in estimates)
     if gaps or not cells or model.is_borrowed or may_fit:
         return decide([], [Gap("memory", "no job is known to fit")]).verdict

@@ -9,6 +9,7 @@ from preflight.job.record import Job
 from preflight.machine.cards import common_cards
 from preflight.machine.record import Gpu, Machine
 from preflight.machine.visible import visible_gpus
+from preflight.memory.allocator.settings import settings_on
 from preflight.memory.caveats import INFERRED_MARGIN, caveats_for
 from preflight.memory.context_size import context_mib
 from preflight.memory.device import Device
@@ -22,17 +23,19 @@ from preflight.memory.resolved_job import AMPERE, resolve_choices
 from preflight.memory.step import HOPPER, Footprint, JobFootprint, trace_footprint
 from preflight.memory.trace.ledger import Part, Peak
 from preflight.model.architecture.components import count_params
+from preflight.model.architecture.families import FAMILIES
 from preflight.model.record import Model
 
 _WORST_FIRST: tuple[Fit, ...] = ("no", "unknown", "tight", "fits")
 
 
-def estimate_memory(machine: Machine, model: Model, job: Job) -> Estimate | Skip:
+def estimate_memory(machine: Machine, model: Model, job: Job, *, replays: bool = True) -> Estimate | Skip:
+    """The job's memory. Without `replays` it is quicker, and may say `fits` of a job that is `tight`."""
     cards: list[Gpu | None] = list((visible_gpus(machine) or ())[: job.gpus])
     missing = cards[0] if cards and machine.gpu_assumed else None
     cards += [missing] * (job.gpus - len(cards))
     devices = _devices(cards, machine, model, job)
-    return devices if isinstance(devices, Skip) else _estimate(devices, _trace(devices), model)
+    return devices if isinstance(devices, Skip) else _estimate(devices, _trace(devices), model, replays)
 
 
 def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
@@ -45,11 +48,9 @@ def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
             return ()
         capability = devices[0].resolved.capability
         # Tensors differ only between these generations, unless the card's size decides where they go.
-        behaviour = (
-            card
-            if job.device_map or (job.generation and job.generation.colocated)
-            else (capability >= AMPERE, capability >= HOPPER)
-        )
+        is_by_size = job.device_map or (job.generation and job.generation.colocated)
+        is_by_size = is_by_size or devices[0].resolved.techniques.follows_the_card
+        behaviour = card if is_by_size else (capability >= AMPERE, capability >= HOPPER)
         if behaviour not in traces:
             traces[behaviour] = _trace(devices)
         if _estimate(devices, traces[behaviour], model).fit == "fits":
@@ -62,12 +63,15 @@ def _devices(cards: Sequence[Gpu | None], machine: Machine, model: Model, job: J
         return Skip("memory", f"preflight doesn't model the memory of {job.trainer_spec.title}")
     if not model.shape:
         return Skip("memory", f"the {model.model_type or 'unknown'} architecture isn't modelled")
+    if FAMILIES[model.shape.family].is_encoder and not job.has_head_of_scores:
+        return Skip("memory", f"the {model.model_type} architecture is modelled only in training a classifier")
     if job.device_map and job.strategy:
         return Skip("memory", f"a device map and {job.strategy} can't be used together")
     devices = []
     for card in cards:
         resolved = resolve_choices(machine, model, model.shape, job, card)
-        devices.append(Device(card, resolved, context_mib(card) * MIB))
+        allocator = settings_on(machine, resolved.techniques.allocator)
+        devices.append(Device(card, resolved, context_mib(card) * MIB, allocator))
     if job.trains and not optimizer_memory(job.optim, (), devices[0].resolved.behaviour):
         return Skip("memory", f"the optimizer {job.optim} isn't modelled")
     return devices
@@ -83,11 +87,16 @@ def _trace(devices: Sequence[Device]) -> JobFootprint:
     return JobFootprint([trace_footprint(resolved, modules, load_and_prepare(resolved, modules, devices[0].free))])
 
 
-def _estimate(devices: Sequence[Device], job_footprint: JobFootprint, model: Model) -> Estimate:
+def _estimate(devices: Sequence[Device], job_footprint: JobFootprint, model: Model, replays: bool = True) -> Estimate:
     resolved = devices[0].resolved
     resident = load_and_prepare(resolved, whole_model(resolved.shape), None)
     margin = INFERRED_MARGIN if model.shape_is_inferred else 0.0
-    each = [_on_one_gpu(device, footprint, margin) for device, footprint in zip(devices, job_footprint.footprints)]
+    alike: dict[tuple[Gpu | None, int], Estimate] = {}  # ranks often share a footprint
+    each = []
+    for device, footprint in zip(devices, job_footprint.footprints):
+        if (key := (device.card, id(footprint))) not in alike:
+            alike[key] = _on_one_gpu(device, footprint, margin, replays)
+        each.append(alike[key])
     fullest = min(each, key=_headroom)
     if fullest.available_mib is None:  # prefer a card that the machine has to one that it lacks
         fullest = min((one for one in each if one.available_mib is not None), key=_headroom, default=fullest)
@@ -113,7 +122,7 @@ def _headroom(estimate: Estimate) -> tuple[bool, int]:
     return estimate.fit != "no", (estimate.available_mib or 0) - estimate.required_mib
 
 
-def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate:
+def _on_one_gpu(device: Device, footprint: Footprint, margin: float, replays: bool) -> Estimate:
     """The estimate for one GPU. The fields that describe the whole job are left for the caller to fill in."""
     peaks: dict[Phase, Peak] = {
         "load": footprint.load_peak,
@@ -122,7 +131,7 @@ def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate
     }
     phase = max(peaks, key=lambda name: peaks[name].size)
     peak, context = peaks[phase], device.context
-    fragmented = max(peak.size, footprint.step.peak.size + fragmentation(footprint.step))
+    fragmented = max(peak.size, footprint.step.peak.size + fragmentation(device, footprint, replays=replays))
     uncertainty = int(margin * peak.size)
     fragmented += uncertainty
     need = GpuNeed(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from preflight.base.findings import Skip
 from preflight.base.verdict import Verdict
@@ -35,26 +35,45 @@ class FitTable(NamedTuple):
     cards: tuple[FewestCards, ...] = ()  # where there is no card to find the largest batch for
 
 
-def largest_batch(machine: Machine, model: Model, job: Job) -> LargestBatch | Skip:
-    single = estimate_memory(machine, model, job._replace(batch_size=1))
+def largest_batch(machine: Machine, model: Model, job: Job, multiple: int = 1) -> LargestBatch | Skip:
+    """The largest batch that fits and is a multiple of `multiple`."""
+
+    def estimate(count: int, *, replays: bool = False) -> Estimate | Skip:
+        return estimate_memory(machine, model, job._replace(batch_size=count * multiple), replays=replays)
+
+    single = estimate(1)
     if isinstance(single, Skip):
         return single
     if single.fit == "unknown":
         return Skip("memory", "there is no GPU with known free memory; name one with --assume-gpu")
-    best = LargestBatch(job, int(single.fit == "fits"), single)
+    count = _most_that_may_fit(estimate, single, LARGEST_TRIED // multiple)
+    # The allocator is replayed only now, from that batch down in growing steps, and then between the last two.
+    best, fitting, too_large, step = None, 0, count + 1, 1
+    while too_large - fitting > 1:
+        count = (fitting + too_large) // 2 if best else max(1, too_large - step)
+        replayed = estimate(count, replays=True)
+        if isinstance(replayed, Estimate) and replayed.fit == "fits":
+            fitting, best = count, LargestBatch(job, count * multiple, replayed)
+        else:
+            too_large, step = count, 2 * step
+            single = replayed if count == 1 and isinstance(replayed, Estimate) else single
+    return best or LargestBatch(job, 0, single)
+
+
+def _most_that_may_fit(estimate: Callable[[int], Estimate | Skip], single: Estimate, most: int) -> int:
     # The search doesn't stop where one row fails: alone, a row can take a slower attention kernel that needs more.
-    fitting, too_large = 1, LARGEST_TRIED + 1 if single.load_fit != "no" else 2
+    fitting, too_large = 1, most + 1 if single.load_fit != "no" else 2
     spare = {1: _spare_mib(single)}
     while too_large - fitting > 1:
-        size = max(fitting + 1, min(too_large - 1, _aimed(spare) or min(2 * fitting, (fitting + too_large) // 2)))
-        estimate = estimate_memory(machine, model, job._replace(batch_size=size))
-        if isinstance(estimate, Estimate):
-            spare[size] = _spare_mib(estimate)
-        if isinstance(estimate, Estimate) and estimate.fit == "fits":
-            fitting, best = size, LargestBatch(job, size, estimate)
+        count = max(fitting + 1, min(too_large - 1, _aimed(spare) or min(2 * fitting, (fitting + too_large) // 2)))
+        tried = estimate(count)
+        if isinstance(tried, Estimate):
+            spare[count] = _spare_mib(tried)
+        if isinstance(tried, Estimate) and tried.fit == "fits":
+            fitting = count
         else:
-            too_large = size
-    return best
+            too_large = count
+    return fitting if fitting > 1 or single.fit == "fits" else 0
 
 
 def _spare_mib(estimate: Estimate) -> int:

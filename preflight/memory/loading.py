@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Sequence
 
 from preflight.memory.module_group import ModuleGroup, weights_in
+from preflight.memory.offloading import moved_to_host
 from preflight.memory.parameters import (
     Parameter,
     Trainable,
@@ -31,6 +32,7 @@ class Resident(NamedTuple):
     weights: int
     adapters: int
     trainable: Sequence[Trainable]
+    lingering: int = 0  # weights besides, which the trainer would move to host RAM if the GPU were fuller
     parameters: Sequence[tuple[Parameter, int]] = ()  # each with the number of layers that hold one
     warm_up: int = 0  # the one block that transformers reserves for them
 
@@ -56,9 +58,11 @@ def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | No
     ledger.moment = "adding the adapters"
     shrinking = (layers * _growth(each, each.widest_dtype, each.kept_dtype, resolved) for each, layers in parameters)
     ledger.change("weights", sum(shrinking))
+    moved = moved_to_host([each for each, _ in parameters], resolved, ledger.size + adapters, adapters)
+    ledger.change("weights", -moved.size)
     ledger.change("adapters", adapters)
-    warm_up = _reserved_first(parameters, resolved, free)
-    return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable, parameters, warm_up)
+    warm_up, weights = _reserved_first(parameters, resolved, free), ledger.live["weights"]
+    return Resident(load_peak, ledger.peak, weights, adapters, trainable, moved.lingering, parameters, warm_up)
 
 
 def _prefix_width(resolved: ResolvedJob, modules: ModuleGroup) -> int:
@@ -84,7 +88,12 @@ def _load(
     ledger.moment = "loading the weights"
     loaded = sum(layers * _size(parameter, parameter.loaded_dtype, resolved) for parameter, layers in parameters)
     ledger.change("weights", loaded + _buffers(resolved, modules))
-    _briefly(ledger, max((_loading_copy(parameter, resolved) for parameter, _ in parameters), default=0))
+    # transformers 5 loads the weights in the order of their names, which puts a vision tower after the text.
+    tower = [(each, layers) for each, layers in parameters if each.weight.part != "text"]
+    later = sum(layers * _size(each, each.loaded_dtype, resolved) for each, layers in tower)
+    later *= resolved.behaviour.transformers >= (5,)
+    copies = (_loading_copy(each, resolved) - later * (each.weight.part == "text") for each, _ in parameters)
+    _briefly(ledger, max([0, *copies]))
 
 
 def _reserved_first(parameters: list[tuple[Parameter, int]], resolved: ResolvedJob, free: int | None) -> int:

@@ -115,6 +115,10 @@ def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
     hidden, head = body_of(context, tape, modules)
     if not head:
         loss = hidden
+    elif kernel := context.resolved.techniques.loss:
+        from preflight.memory.network.trainer_losses import LOSSES
+
+        loss, logits = LOSSES[kernel](context, hidden, head)
     elif job.loss == "liger":
         loss = liger_loss(context, hidden, head)
     elif job.loss == "chunked":

@@ -8,6 +8,7 @@ from preflight.job.record import Job
 from preflight.job.techniques import Techniques, is_dequantized, techniques_of
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.behaviour import Behaviour, behaviour_of
+from preflight.memory.context_size import context_mib
 from preflight.memory.vision import as_loaded
 from preflight.model.architecture.families import FAMILIES, Family
 from preflight.model.architecture.history import history_of
@@ -35,6 +36,7 @@ class ResolvedJob(NamedTuple):
     saved_dtype: str = "bf16"  # of the checkpoint
     card_size: int = 0  # in bytes; zero where it is unknown
     rewards: tuple[Any, ...] = ()  # a ResolvedJob for each reward model
+    free: int | None = None  # bytes left for tensors, once CUDA has its context
 
     @property
     def autocast(self) -> str | None:
@@ -51,6 +53,9 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
     wants_checkpoints = job.gradient_checkpointing or family.always_checkpoints
     wants_checkpoints &= job.vision.checkpoints_frozen_layers or "text" not in job.vision.frozen
     stored = None if is_dequantized(job, machine, model) else model.quantization
+    techniques = techniques_of(job, machine, model)
+    if techniques.repeats_keys:
+        behaviour = behaviour._replace(sdpa_groups_heads=False)
     return ResolvedJob(
         job=job,
         shape=_with_its_head(shape, job),
@@ -61,19 +66,18 @@ def resolve_choices(machine: Machine, model: Model, shape: Shape, job: Job, gpu:
         saved_dtype=model.dtype or job.dtype,
         quantizes_on_load=on_load,
         quantizes_embedding="quantized-embedding" in model.traits,
-        kernel=_attention_kernel(machine, shape, family, job, behaviour),
+        kernel=techniques.attention or _attention_kernel(machine, shape, family, job, behaviour),
         checkpointing=job.trains and wants_checkpoints and "checkpointing-stub" not in model.traits,
-        techniques=techniques_of(job, machine, model),
+        techniques=techniques,
         card_size=((gpu and (gpu.total_mib or gpu.free_mib)) or 0) * 2**20,
         rewards=tuple(_reward_model(machine, reward, job, gpu) for reward in model.rewards if job.generation),
+        free=(gpu.free_mib - context_mib(gpu)) * 2**20 if gpu and gpu.free_mib is not None else None,
     )
 
 
 def _with_its_head(shape: Shape, job: Job) -> Shape:
     """The shape with the head that the job loads. One of scores takes the place of the vocabulary's."""
-    if not (job.task.labels and job.passes and job.trains) or job.trainer_spec.adds_value_head:
-        return shape
-    return shape._replace(labels=job.labels or job.task.labels, tied=False)
+    return shape._replace(labels=job.labels or job.task.labels, tied=False) if job.has_head_of_scores else shape
 
 
 def _reward_model(machine: Machine, reward: RewardModel, job: Job, gpu: Gpu | None) -> ResolvedJob:
@@ -92,6 +96,8 @@ def _as_installed(machine: Machine, shape: Shape) -> tuple[Behaviour, Family]:
         behaviour = behaviour._replace(fuses_experts=True)
     if family.custom_code:
         behaviour = behaviour._replace(fuses_experts=False, sdpa_groups_heads=False)
+    if history.float_masks.holds(installed):
+        behaviour = behaviour._replace(boolean_masks=False)
     if history.shifted_loss.holds(installed):
         family = family._replace(loss="shifted")
     if history.uncast_loss.holds(installed):

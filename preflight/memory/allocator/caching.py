@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from typing import Tuple
 
-from preflight.memory.allocator.pools import LARGEST_SMALL_BLOCK, ExpandablePool, Pool, segment_size
-from preflight.memory.allocator.settings import Settings
+from preflight.memory.allocator.pools import ExpandablePool, Pool, segment_size
+from preflight.memory.allocator.settings import LARGEST_SMALL_BLOCK, Settings
 
 Handle = Tuple[Pool, int]
 
 
-class FullError(Exception):
-    """The card has no room for a block, even after the cache was freed. The argument is the bytes that it lacks."""
-
-
 class Allocator:
-    def __init__(self, settings: Settings, limit: int | None = None) -> None:
+    """Where torch would run out of memory this goes on, and `peak_reserved` ends above the limit."""
+
+    def __init__(self, settings: Settings, limit: float = math.inf) -> None:
         kind = ExpandablePool if settings.expands else Pool
         self.small, self.large = kind(is_small=True), kind(is_small=False)
         self.settings, self.limit = settings, limit
+        self.counted = 0  # small blocks that the caller only sums
         self.peak_reserved = 0
 
     @property
     def reserved(self) -> int:
-        return self.small.reserved + self.large.reserved
+        return self.small.reserved + self.large.reserved + self.counted
 
     def allocate(self, asked: int, segment_address: int | None = None) -> Handle:
         """A block of this size. `segment_address` is where CUDA puts a new segment, where a history shows that."""
@@ -31,12 +31,11 @@ class Allocator:
         pool = self.small if size <= LARGEST_SMALL_BLOCK else self.large
         address = pool.take(size)
         if address is None:
-            if self.limit is not None and self.reserved + segment_size(size) > self.limit:
+            if self.reserved + segment_size(size) > self.limit:
                 self.empty_cache()
-                if (lacking := self.reserved + segment_size(size) - self.limit) > 0:
-                    raise FullError(lacking)
             address = pool.grow(size, segment_address)
             self.peak_reserved = max(self.peak_reserved, self.reserved)
+            self.limit = max(self.limit, self.reserved)
         return pool, address
 
     def empty_cache(self) -> None:

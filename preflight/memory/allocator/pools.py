@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 
-MIB = 2**20
-SMALLEST_BLOCK = 512
-LARGEST_SMALL_BLOCK = MIB
+from preflight.memory.allocator.settings import LARGEST_SMALL_BLOCK, MIB, SMALLEST_BLOCK
 
 _SMALL_SEGMENT, _SHARED_SEGMENT = 2 * MIB, 20 * MIB
 _SMALLEST_OWN_SEGMENT = 10 * MIB
@@ -24,7 +22,7 @@ class Pool:
     """Segments from cudaMalloc, cut into blocks. A segment can be given back only when all of it is free."""
 
     def __init__(self, *, is_small: bool) -> None:
-        self.reserved = 0
+        self.reserved = self.growths = 0
         self._least_rest = SMALLEST_BLOCK if is_small else LARGEST_SMALL_BLOCK + 1  # less stays with the block
         self._free: list[tuple[int, int]] = []  # size and address, in order
         self._free_sizes: dict[int, int] = {}  # by address
@@ -44,6 +42,7 @@ class Pool:
         self._last_address = address = self._last_address - whole - MIB if address is None else address
         self._segments[address] = whole
         self.reserved += whole
+        self.growths += 1
         self._add(address, whole)
         return self._use(address, size)
 
@@ -95,6 +94,7 @@ class ExpandablePool(Pool):
 
     def grow(self, size: int, address: int | None = None) -> int:
         """The address of a block in the lowest run of free and unmapped pages that holds it."""
+        self.growths += 1
         starts = (self._free_starts.get(hole, hole) for hole in sorted(self._unmapped))
         start = next(start for start in starts if self._run_holds(start, size))
         while (mapped := self._free_sizes.get(start, 0)) < size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Iterator, List, Literal, NamedTuple, Sequence, Tuple, Union
 
-from preflight.memory.allocator.pools import LARGEST_SMALL_BLOCK, SMALLEST_BLOCK
+from preflight.memory.allocator.settings import LARGEST_SMALL_BLOCK, SMALLEST_BLOCK
 from preflight.memory.trace.ledger import Entry
 
 # "allocate" has a size; "free" and "gradient" have the number of an allocation. Then come the bytes of the small
@@ -16,29 +16,35 @@ Action = Tuple[Literal["allocate", "free", "gradient", "workspace"], int, int, i
 class Script:
     """The allocations and frees of large blocks, in order. They are numbered from 0.
 
-    Small blocks have a pool of their own, which loses little. So they are only summed, and numbered by minus their size.
+    Small blocks have a pool of their own, which loses little. They are only summed, and numbered by minus their size.
     """
 
     def __init__(self) -> None:
         self.actions: list[Action] = []
         self.small = self.small_gradients = 0
-        self._count = 0
+        self.alive = self.gradients = 0  # bytes of any size
+        self._sizes: list[int] = []
 
     def allocate(self, size: int) -> int:
+        size = size + -size % SMALLEST_BLOCK or SMALLEST_BLOCK
+        self.alive += size
         if size <= LARGEST_SMALL_BLOCK:
-            size += -size % SMALLEST_BLOCK or SMALLEST_BLOCK * (size == 0)
             self.small += size
             return -size
         self.actions.append(("allocate", size, self.small, self.small_gradients))
-        self._count += 1
-        return self._count - 1
+        self._sizes.append(size)
+        return len(self._sizes) - 1
 
     def free(self, number: int, action: Literal["free", "gradient"] = "free") -> None:
+        size = -number if number < 0 else self._sizes[number]
+        kept = size if action == "gradient" else 0
+        self.alive -= size
+        self.gradients += kept
         if number >= 0:
             self.actions.append((action, number, 0, 0))
-            return
-        self.small += number
-        self.small_gradients -= number * (action == "gradient")
+        else:
+            self.small -= size
+            self.small_gradients += kept
 
 
 class _Repeat(NamedTuple):
@@ -49,12 +55,12 @@ class _Repeat(NamedTuple):
 _Body = List[Union[Entry, _Repeat]]
 
 
-def script_of(journal: Sequence[Entry], *, in_full: bool = False) -> Script:
+def script_of(journal: Sequence[Entry]) -> Script:
     """The script of a part of a journal. It ends by freeing all that it made, except the gradients.
 
     Between the first and the last of identical layers it has only the tensors that outlive a layer.
     """
-    writer = _Writer(in_full)
+    writer = _Writer()
     writer.write(_nested(iter(journal)))
     for numbers in writer.alive.values():
         for number in numbers:
@@ -72,8 +78,8 @@ def _nested(entries: Iterator[Entry]) -> _Body:
 
 
 class _Writer:
-    def __init__(self, in_full: bool) -> None:
-        self.script, self.in_full = Script(), in_full
+    def __init__(self) -> None:
+        self.script = Script()
         self.has_workspace = False
         self.alive: dict[int, list[int]] = defaultdict(list)  # the allocations that each traced block stands for
 
@@ -96,7 +102,7 @@ class _Writer:
                 script.actions.append(("workspace", 0, 0, 0))
 
     def _repeat(self, repeat: _Repeat) -> None:
-        middle = repeat.body if self.in_full or repeat.times < 3 else _without(repeat.body, _temporaries(repeat.body))
+        middle = repeat.body if repeat.times < 3 else _without(repeat.body, _temporaries(repeat.body))
         handed_on = list(_handed_on(repeat.body))
         for number in range(repeat.times):
             for output, following in handed_on if number else ():

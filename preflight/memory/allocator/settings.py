@@ -5,11 +5,18 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from preflight.memory.allocator.pools import MIB, SMALLEST_BLOCK
+from preflight.machine.record import Machine
 
-_EXPANDS = re.compile(r"expandable_segments\s*:\s*True")
-_DIVISIONS = re.compile(r"roundup_power2_divisions\s*:\s*(?:(\d{1,6})|\[([^\]]*)\])")
-_INTERVAL = re.compile(r"(>|\d{1,9})\s*:\s*(\d{1,6})")
+VARIABLE = "PYTORCH_CUDA_ALLOC_CONF"
+MIB = 2**20
+SMALLEST_BLOCK = 512
+LARGEST_SMALL_BLOCK = MIB
+
+_LATER_VARIABLE = "PYTORCH_ALLOC_CONF"
+_NEWEST = (10**6,)
+_EXPANDS = r"expandable_segments\s*:\s*True"
+_DIVISIONS = r"roundup_power2_divisions\s*:\s*(?:(\d{1,6})|\[([^\]]*)\])"
+_INTERVAL = r"(>|\d{1,9})\s*:\s*(\d{1,6})"
 _INTERVALS = 16  # between the powers of two from 1 MiB to 64 GiB
 
 
@@ -25,16 +32,30 @@ class Settings(NamedTuple):
         return size + -size % SMALLEST_BLOCK or SMALLEST_BLOCK
 
 
+def settings_on(machine: Machine, trainers: str = "") -> Settings:
+    """The settings in the job's environment, or else those that its trainer puts there."""
+    torch = machine.release_of("torch") or _NEWEST
+    own = machine.env.get(VARIABLE) or (machine.env.get(_LATER_VARIABLE) if torch >= (2, 9) else "")
+    settings = read_settings(trainers or own or "")
+    return settings if can_expand(machine) else settings._replace(expands=False)
+
+
+def can_expand(machine: Machine) -> bool:
+    return machine.os != "windows" and (machine.release_of("torch") or _NEWEST) >= (2, 1)
+
+
 def read_settings(text: str) -> Settings:
-    found = _DIVISIONS.search(text)
+    if not text:
+        return Settings()
+    found = re.search(_DIVISIONS, text)
     divisions = () if not found else (int(found[1]),) * _INTERVALS if found[1] else _by_interval(found[2])
-    return Settings(bool(_EXPANDS.search(text)), divisions)
+    return Settings(bool(re.search(_EXPANDS, text)), divisions)
 
 
 def _by_interval(text: str) -> tuple[int, ...]:
     """The first entry also holds below its size, and `>` holds above the last size."""
     divisions, last = [0] * _INTERVALS, -1
-    for size, count in _INTERVAL.findall(text):
+    for size, count in re.findall(_INTERVAL, text):
         if size == ">":
             divisions[last + 1 :] = [int(count)] * (_INTERVALS - last - 1)
         else:

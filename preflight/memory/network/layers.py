@@ -9,10 +9,12 @@ from typing import Callable, Sequence
 from preflight.memory.network.attention import attention, causal_mask, cross_attention, position_biases
 from preflight.memory.network.context import Context, Module
 from preflight.memory.network.delta_rule import gated_delta_net
+from preflight.memory.network.disentangled import disentangled_attention
 from preflight.memory.network.experts import mixture
 from preflight.memory.network.kernels import AttentionOutput
 from preflight.memory.network.mlp import mlp
 from preflight.memory.network.norms import norm
+from preflight.memory.offloading import stages_inputs
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tensor
 from preflight.memory.trace.checkpoint import checkpoint
@@ -32,8 +34,12 @@ def stack(context: Context, x: Tensor, kinds: Sequence[LayerKind]) -> Tensor:
     if context.resolved.checkpointing and context.training:  # each checkpoint keeps them among its arguments
         x.tape.graph_attributes += biases
     hidden = [_layer_call(context, kinds[0])(x)]
-    for kind, count in Counter(kinds[1:]).items():
+    keeps_last = len(kinds) > 1 and context.training and stages_inputs(context.resolved, x.size)
+    for kind, count in Counter(kinds[1 : len(kinds) - keeps_last]).items():
         x.tape.repeat(count, _layer_call(context, kind), hidden)
+    if keeps_last:  # backward needs its input first, so that stays on the GPU
+        call = partial(_layer, context, kinds[-1], context.module(layer_weights(context.shape, kinds[-1])))
+        return checkpoint(call, hidden.pop(), reentrant=True)
     return hidden[0]
 
 
@@ -46,11 +52,12 @@ def _layer_call(context: Context, kind: LayerKind) -> Callable[[Tensor], Tensor]
 
 
 def checkpointed(context: Context, call: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    offloads = context.resolved.techniques.offloads_inputs
-    return partial(checkpoint, call, reentrant=_is_reentrant(context), offloads=offloads)
+    resolved, reentrant = context.resolved, is_reentrant(context)
+    offloads = resolved.techniques.offloads_inputs
+    return lambda x: checkpoint(call, x, reentrant=reentrant, offloads=offloads, staged=stages_inputs(resolved, x.size))
 
 
-def _is_reentrant(context: Context) -> bool:
+def is_reentrant(context: Context) -> bool:
     asked = context.resolved.techniques.reentrant
     by_library = context.resolved.behaviour.reentrant_checkpoints if asked is None else asked
     return by_library or context.family.own_attention is not None
@@ -59,7 +66,7 @@ def _is_reentrant(context: Context) -> bool:
 def _layer(context: Context, kind: LayerKind, module: Module, x: Tensor) -> Tensor:
     shape = context.shape
     drops = context.drops and shape.dropout
-    if context.resolved.checkpointing and _is_reentrant(context) and x.tape.records:
+    if context.resolved.checkpointing and is_reentrant(context) and x.tape.records:
         # T5's layers return the biases too, so backward makes a gradient of zeros for each.
         x.tape.graph_attributes += position_biases(context, x.tape, kind)
 
@@ -91,4 +98,6 @@ def _layer(context: Context, kind: LayerKind, module: Module, x: Tensor) -> Tens
 def _mix(context: Context, x: Tensor, kind: LayerKind, module: Module) -> AttentionOutput:
     if kind.mixer == "linear":
         return AttentionOutput(gated_delta_net(context, x, module))
+    if context.shape.relative_positions:
+        return disentangled_attention(context, x, module)
     return attention(context, x, module, kind.mixer)

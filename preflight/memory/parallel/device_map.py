@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Sequence
 
+from preflight.machine.record import Gpu
 from preflight.memory.device import Device
 from preflight.memory.loading import load_and_prepare
+from preflight.memory.module_group import ModuleGroup
 from preflight.memory.parallel.moments import after_forward, briefly, holding, logits_size, peak_of
 from preflight.memory.parallel.placement import Unit, joined, place, uses_bitsandbytes
 from preflight.memory.step import Footprint, JobFootprint, trace_footprint
@@ -21,14 +22,13 @@ def trace_device_map(devices: Sequence[Device]) -> JobFootprint:
     if refused:  # the estimate then shows what the last GPU would need
         on_gpus[-1] += spilled
     first = next(index for index, units in enumerate(on_gpus) if units)
-    later_gpu = lru_cache(maxsize=None)(lambda index: _later_gpu(devices[index], on_gpus[index]))
-    alike = [(device.card, joined(units)) for device, units in zip(devices, on_gpus)]
-    footprints = [
-        _first_gpu(device, on_gpus[index], [] if refused else spilled)
-        if index == first
-        else later_gpu(alike.index(alike[index]))
-        for index, device in enumerate(devices)
-    ]
+    footprints: list[Footprint] = []
+    alike: dict[tuple[Gpu | None, ModuleGroup], Footprint] = {}  # most of the later GPUs hold the same layers
+    for index, (device, units) in enumerate(zip(devices, on_gpus)):
+        key = device.card, joined(units)
+        if index != first and key not in alike:
+            alike[key] = _later_gpu(device, units)
+        footprints.append(_first_gpu(device, units, [] if refused else spilled) if index == first else alike[key])
     return JobFootprint(footprints, sum(unit.size for unit in spilled), refused)
 
 

@@ -1,0 +1,26 @@
+"""How TRL's SFTTrainer packs rows: `padding_free` and the collator in trainer/sft_trainer.py."""
+
+from __future__ import annotations
+
+from preflight.job.formats.reading import is_off
+from preflight.job.techniques import LIGER_FUSIONS, Rows, Techniques
+from preflight.trainers.start import Start
+
+_NAME = "trl"
+
+
+def techniques(start: Start) -> Techniques:
+    return Techniques(rows=_rows(start), fusions=LIGER_FUSIONS if start.job.loss == "liger" else ())
+
+
+def _rows(start: Start) -> Rows:
+    """Return how a batch holds its rows. Without flash-attn, transformers makes a mask from the texts' positions."""
+    job, given = start.job, start.job.train_args
+    is_packed = not is_off(given.get("packing")) and given.get("packing_strategy") != "wrapped"
+    is_packed &= start.at_least(_NAME, 0, 19)
+    is_joined = not is_off(given.get("padding_free")) or (is_packed and not start.at_least(_NAME, 1, 20))
+    if job.task.loss != "cross-entropy" or not (is_packed or is_joined):
+        return "padded"
+    if any(name in (job.attn or "") for name in ("flash", "flex")) or not start.at_least("transformers", 4, 54):
+        return "unpadded"
+    return "joined" if is_joined else "masked"
