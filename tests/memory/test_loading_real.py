@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
+from preflight.job.images.record import Vision
 from preflight.job.peft_targets import default_targets
 from preflight.job.record import Job
 from preflight.machine.record import Machine
@@ -29,7 +30,9 @@ PREFIXED = ["llama", "qwen3", "gemma2", "phi3", "opt", "gpt2", "gpt_neox", "bloo
 
 def resolved_job_of(case, **settings):
     shape = read_shape(config_of(case))
-    return resolve_choices(MACHINE, Model(case, shape=shape), shape, Job(**settings), None)
+    return resolve_choices(
+        MACHINE, Model(case, shape=shape), shape, Job(vision=Vision(loads_tower=True), **settings), None
+    )
 
 
 def predicted(case, **settings):

@@ -123,7 +123,7 @@ def _is_trained(module: Module) -> bool:
 
 def _layers(context: Context, text: Context, tower: Tower, x: Tensor) -> list[Tensor]:
     """The outputs of the layers that the model keeps, of which the last is the tower's."""
-    tape, layers = x.tape, text.shape.vision_layers
+    tape, layers = x.tape, max(1, text.shape.vision_layers - tower.unused_layers)
     module = text.module(tower_layer_weights(text.shape, tower))
     tables = [tape.empty(context.tokens * context.shape.head_dim, "fp32") for _ in range(2 if tower.rotary else 0)]
     mask = None

@@ -26,6 +26,7 @@ class Tower(NamedTuple):
     # How the patches of a batch attend: a tile at a time, or as one sequence that is split or masked by picture.
     sequence: Literal["tiles", "split", "masked"] = "tiles"
     interpolates_positions: bool = False  # from a table, in fp32, for each patch
+    unused_layers: int = 0  # the projector takes an earlier layer's output, so backward never reaches these
     keeps_states: bool = False  # the model asks for every layer's output
     has_input_embedding: bool = True  # `enable_input_require_grads` finds it, from transformers 5
     is_seen_both_ways: bool = False  # its tokens attend to later ones too, so the text model always gets a mask
@@ -59,6 +60,7 @@ _CLIP = Tower(
     _PROJECTOR,
     activation="quick_gelu",
     class_token=True,
+    unused_layers=1,
     keeps_states=True,
     side=336,
     markers=0,
@@ -95,6 +97,7 @@ TOWERS: Mapping[str, Tower] = {
     "siglip_canvas": _CLIP._replace(
         activation="gelu",
         class_token=False,
+        unused_layers=0,
         side=384,
         sizing="canvas",
         canvases=tuple((down, across) for down in range(1, 7) for across in range(1, 7)),
