@@ -47,15 +47,13 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
     if job.generation and job.generation.colocated:
         caveats.append("vLLM's share was never measured: it is counted from its settings.")
     elif job.generation and job.generation.uses_vllm:
-        caveats.append("vLLM's server isn't checked. It must be running, on GPUs other than this job's.")
+        caveats.append("vLLM's server isn't checked. It must run on other GPUs, and keep to the completions' limit.")
     if resolved.kernel == "flash":
         caveats.append("flash-attn's kernels were never measured.")
     if resolved.quantization and resolved.quantization.method in _PACKINGS:
         caveats.append(f"Kernels for {_PACKINGS[resolved.quantization.method]} weights were never measured.")
     if unmeasured := resolved.techniques.unmeasured:
         caveats.append(f"Never measured, and modelled from the source: {'; '.join(unmeasured)}.")
-    if not job.trainer_spec.is_modelled:
-        caveats.append(f"{job.trainer_spec.title} is modelled as the plain Trainer.")
     if lingering := max(footprint.lingering for footprint in job_footprint.footprints):
         caveats.append(
             f"The embedding ({lingering / 2**30:.1f} GiB) isn't counted: {job.trainer_spec.title} moves it to host RAM "

@@ -149,6 +149,9 @@ def memory_fix(facts: Facts, estimate: Estimate) -> str:
     if expanded := _with_expandable_segments(facts, estimate):
         lines.append(f"`export {VARIABLE}={EXPANDABLE_SEGMENTS}` takes {_gib(expanded.required_mib)}")
     lines += [_advice_line(facts, advice) for advice in estimate.advice[:_MOST_ALTERNATIVES]]
+    vllm = facts.job.generation and facts.job.generation.colocated
+    if vllm and "vllm" in estimate.breakdown:
+        lines.append(f"Lower {vllm.share_key} from {vllm.share:g}" + ("" if vllm.sleeps else ", or let vLLM sleep"))
     is_unsearched = estimate.peak_moment == MEASURED and estimate.load_fit != "no"
     return "\nor ".join(lines) or (_USE_LESS if is_unsearched else _NO_SETTING_HELPS)
 
