@@ -39,7 +39,7 @@ def fit_table(gathered: Gathered, command: str | None = None) -> FitTable:
         raise InputError("fit needs a model: give --model, or a config or command that names one")
     has_card = any(gpu.free_mib is not None for gpu in setup.gpus)
     jobs = list(_jobs(inputs, model, _lengths(inputs, job, model) if has_card else (None,)))
-    results = [largest_batch(machine, model, job, _multiple(job, machine, model)) for job in jobs]
+    results = list(_largest_batches(machine, model, jobs))
     cells = tuple(result for result in results if isinstance(result, LargestBatch))
     gaps = jobs[0].gaps if jobs else ()
     unpredicted = [result for result in results if isinstance(result, Skip)]
@@ -51,6 +51,14 @@ def fit_table(gathered: Gathered, command: str | None = None) -> FitTable:
 
     predicted = (job for job in jobs if isinstance(estimate_memory(machine, model, job), Estimate))
     return table._replace(cards=tuple(cell for job in predicted for cell in fewest_cards(machine, model, job)))
+
+
+def _largest_batches(machine: Machine, model: Model, jobs: Sequence[Job]) -> Iterator[LargestBatch | Skip]:
+    tokens: dict[tuple[str, str], int] = {}  # in each column's last batch; the next is likely to hold as many
+    for job in jobs:
+        hint = tokens.get((job.method, job.quant), 0) // job.seq_len
+        yield (result := largest_batch(machine, model, job, _multiple(job, machine, model), hint))
+        tokens[job.method, job.quant] = result.batch_size * job.seq_len if isinstance(result, LargestBatch) else 0
 
 
 def _multiple(job: Job, machine: Machine, model: Model) -> int:

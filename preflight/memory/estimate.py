@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Mapping, Sequence
+from functools import partial
+from typing import Callable, Mapping, Sequence
 
 from preflight.base.findings import Skip
 from preflight.job.record import Job
@@ -31,11 +32,18 @@ _WORST_FIRST: tuple[Fit, ...] = ("no", "unknown", "tight", "fits")
 
 def estimate_memory(machine: Machine, model: Model, job: Job, *, replays: bool = True) -> Estimate | Skip:
     """The job's memory. Without `replays` it is quicker, and may say `fits` of a job that is `tight`."""
+    return estimator(machine, model, job)(replays)
+
+
+def estimator(machine: Machine, model: Model, job: Job) -> Callable[[bool], Estimate | Skip]:
+    """A function from `replays` to the job's memory, for one trace."""
     cards: list[Gpu | None] = list((visible_gpus(machine) or ())[: job.gpus])
     missing = cards[0] if cards and machine.gpu_assumed else None
     cards += [missing] * (job.gpus - len(cards))
     devices = _devices(cards, machine, model, job)
-    return devices if isinstance(devices, Skip) else _estimate(devices, _trace(devices), model, replays)
+    if isinstance(devices, Skip):
+        return lambda replays: devices
+    return partial(_estimate, devices, _trace(devices), model)
 
 
 def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
@@ -89,7 +97,9 @@ def _trace(devices: Sequence[Device]) -> JobFootprint:
 
 def _estimate(devices: Sequence[Device], job_footprint: JobFootprint, model: Model, replays: bool = True) -> Estimate:
     resolved = devices[0].resolved
-    resident = load_and_prepare(resolved, whole_model(resolved.shape), None)
+    cycle = job_footprint.footprints[0].cycle
+    is_whole = cycle and not resolved.job.device_map
+    resident = cycle.resident if cycle and is_whole else load_and_prepare(resolved, whole_model(resolved.shape), None)
     margin = INFERRED_MARGIN if model.shape_is_inferred else 0.0
     alike: dict[tuple[Gpu | None, int], Estimate] = {}  # ranks often share a footprint
     each = []

@@ -7,40 +7,52 @@ import math
 from preflight.memory.allocator.caching import Allocator, Handle, free
 from preflight.memory.allocator.loaded import loading_script, state_script
 from preflight.memory.allocator.script import Script, script_of
-from preflight.memory.allocator.settings import Settings
+from preflight.memory.allocator.settings import LARGEST_SMALL_BLOCK, Settings
 from preflight.memory.step import Cycle, workspace_size
 
 _STEPS = 3  # the first makes the optimizer's state, and the next lay the batch out around it
 
 
-def peak_reserved(cycle: Cycle, settings: Settings, limit: float = math.inf) -> int:
-    """The most bytes that the allocator holds. It is above `limit` only where the job would run out of memory."""
-    resolved, resident = cycle.resolved, cycle.resident
-    batch, update, evaluation = map(script_of, cycle.journals)
-    run, workspace = _Run(Allocator(settings, limit)), workspace_size(resolved)
-    loading = loading_script(resolved, resident)
-    copies = max(1, (loading.alive + cycle.kept) // max(1, loading.alive))  # a reference model is loaded likewise
-    for _ in range(copies):
-        run.play(loading)
-    gradients = sum(tensor.size for tensor in resident.trainable if not tensor.unused)
-    # The trace may hold more than these scripts, such as buffers, or less, where weights are moved to the host.
-    unnamed = resident.weights + resident.adapters + cycle.kept - copies * loading.alive + gradients - batch.gradients
-    run.small += unnamed
-    run.allocator.allocate(workspace)
-    for step in range(_STEPS):
-        before = run.allocator.large.growths
-        kept = run.play(batch, workspace=0 if step else workspace)
-        if resolved.job.grad_accum > 1:
-            run.play(batch, adds_gradients=True)
-        if step == 0:
-            run.play(state_script(resident.trainable, cycle.optimizer.state))
-        run.play(update)
-        for handle in kept:
-            free(handle)
-        if step and run.allocator.large.growths == before:  # then each step is like this one
-            break
-    run.play(evaluation)
-    return run.allocator.peak_reserved
+class Replay:
+    def __init__(self, cycle: Cycle, settings: Settings) -> None:
+        self._cycle, self._settings = cycle, settings
+        self._batch, self._update, self._evaluation = map(script_of, cycle.journals)
+        self._loading = loading_script(cycle.resolved, cycle.resident)
+        self._state = state_script(cycle.resident.trainable, cycle.optimizer.state)
+
+    def peak_reserved(self, limit: float = math.inf) -> int:
+        """The most bytes that the allocator holds. It is above `limit` only where the job would run out of memory."""
+        resolved, run = self._cycle.resolved, _Run(Allocator(self._settings, limit))
+        self._load(run)
+        workspace = workspace_size(resolved)
+        run.allocator.allocate(workspace)
+        for step in range(_STEPS):
+            before = run.allocator.large.growths
+            gradients = run.play(self._batch, workspace=0 if step else workspace)
+            if resolved.job.grad_accum > 1:
+                run.play(self._batch, adds_gradients=True)
+            if step == 0:
+                run.play(self._state)
+            run.play(self._update)
+            for handle in gradients:
+                free(handle)
+            if step and run.allocator.large.growths == before:  # then each step is like this one
+                break
+        run.play(self._evaluation)
+        return run.allocator.peak_reserved
+
+    def _load(self, run: _Run) -> None:
+        resident, kept, loaded = self._cycle.resident, self._cycle.kept, self._loading.alive
+        copies = 1 + kept // max(1, loaded)  # a reference model is loaded likewise
+        for _ in range(copies):
+            run.play(self._loading)
+        gradients = sum(tensor.size for tensor in resident.trainable if not tensor.unused)
+        # The trace may hold more than the scripts, such as buffers, or less, where weights are moved to the host.
+        unnamed = resident.weights + resident.adapters + kept - copies * loaded + gradients - self._batch.gradients
+        run.small += unnamed
+        run.allocator.hold_small(run.small)
+        if unnamed < -LARGEST_SMALL_BLOCK:
+            run.allocator.empty_cache()
 
 
 class _Run:
@@ -54,7 +66,9 @@ class _Run:
         handles: list[Handle] = []
         for action, value, small, small_gradients in script.actions:
             if action == "allocate":
-                allocator.counted = self.small + small + (script.small_gradients if adds_gradients else small_gradients)
+                allocator.hold_small(
+                    self.small + small + (script.small_gradients if adds_gradients else small_gradients)
+                )
                 handles.append(allocator.allocate(value))
             elif action == "free" or (action == "gradient" and adds_gradients):
                 free(handles[value])
