@@ -52,5 +52,5 @@ class Generation(NamedTuple):
     scores_first: bool = False  # a pass without gradients gives the old or the reference log-probabilities
     has_reference: bool = False
     reference_dtype: str = ""  # where that is not the model's
-    spare_copies: int = 0  # of the model, which are loaded and never used
+    copies_adapters: bool = False  # the reference is a frozen copy of them
     reward_dtype: str = ""  # empty for the model's; "auto" for each reward model's own

@@ -35,7 +35,10 @@ def generate(resolved: ResolvedJob, generation: Generation, modules: ModuleGroup
     context = Context(with_length(resolved, prompt), rows, training=False)
     context.drops, context.cache = generation.drops, []
     _states = _linear_states(context, tape, modules)
+    # Padding gives each row its own positions, and so its own cosines and sines.
+    tables = [tape.empty(context.tokens * context.shape.head_dim, job.dtype) for _ in range(2 * context.family.rotary)]
     _next_logits(context, tape, modules)
+    tables.clear()
     stream_dtype = context.stream_dtype
     context.cache = None
 

@@ -36,10 +36,11 @@ def _kept(resolved: ResolvedJob) -> Mapping[Part, int]:
     weights = sum(_weights(reward, has_head=False) for reward in resolved.rewards)
     if _copies_model(resolved) and (reference := _reference(resolved)).job.dtype != job.dtype:
         weights += _weights(reference) - _weights(resolved)  # a copy of the model is counted already
-    weights += generation.spare_copies and generation.spare_copies * _weights(resolved)
+    has_copy = generation.has_reference and generation.copies_adapters and job.method == "lora"
     vllm = generation.colocated
     return {
         "weights": weights // job.gpus if job.strategy == "zero3" else weights,
+        "adapters": load_and_prepare(resolved, whole_model(resolved.shape), None).adapters if has_copy else 0,
         "vllm": vllm_size(resolved, vllm) if vllm and not vllm.sleeps else 0,
     }
 

@@ -33,6 +33,7 @@ def generating(start: Start) -> Job:
         pad_multiple=trl.pad_multiple(start, ""),
         sampling=sampling_of(start, "trl."),
         colocated=_colocated(start) if is_colocated else None,
+        copies_adapters=start.at_least("trl", 0, 27),
         reference_dtype=trl.reference_dtype(start),
         reward_dtype="auto" if start.at_least("transformers", 5) else "fp32",
     )

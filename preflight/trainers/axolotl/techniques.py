@@ -72,9 +72,9 @@ def _has_varlen_sdpa(start: Start) -> bool:
 
 
 def _trl_halves_adapters(start: Start) -> bool:
-    """Return whether TRL's trainer makes the adapters, and casts them to bf16 as it does on a quantized model."""
+    """Return whether TRL's trainer casts the adapters to bf16, as it does on a quantized model."""
     job = start.job
-    is_by_trl = job.objective in ("dpo", "kto") and start.at_least("trl", *job.task.trl_upcasts_before)
+    is_by_trl = job.objective in ("dpo", "kto", "grpo") and start.at_least("trl", *job.task.trl_upcasts_before)
     return is_by_trl and job.quant != "none" and job.dtype == "bf16"
 
 

@@ -42,7 +42,7 @@ def generating(start: Start) -> Job:
     if name == "RLOO" or start.number("num_iterations", 1) > 1:
         generation = generation._replace(scores_first=True)
     if start.invocation.call:
-        generation = _in_a_script(start, generation)
+        generation = _in_a_script(start, generation, start.invocation.call.keywords.get("model", Passed()))
     job = leaving_out_keys(start, job._replace(generation=generation), _FEATURES)
     return _with_other_gaps(start, with_gaps_of_the_release(start, job, "entropy_coef use_adaptive_entropy"))
 
@@ -149,12 +149,12 @@ def _passes(start: Start, keyword: str) -> bool:
     return call is not None and call.keywords.get(keyword, Passed("none")).kind != "none"
 
 
-def _in_a_script(start: Start, generation: Generation) -> Generation:
-    """Return it with the dtypes of the other models, which the trainer loads by `model_init_kwargs` alone."""
+def _in_a_script(start: Start, generation: Generation, model: Passed) -> Generation:
+    """Return it with the script's other models, which the trainer loads by `model_init_kwargs` alone."""
     if "model_init_kwargs." in start.job.origins["dtype"].key:
         return generation
-    model = start.invocation.call.keywords.get("model", Passed()) if start.invocation.call else Passed()
     return generation._replace(
+        copies_adapters="has_adapter" in model.details and start.at_least("trl", 0, 27),
         reference_dtype=reference_dtype(start) if model.kind == "model" else "",
         reward_dtype="auto" if start.at_least("transformers", 5) else "fp32",
     )
