@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import NamedTuple, Sequence
 
 from preflight.memory.behaviour import Behaviour
@@ -34,7 +35,7 @@ def optimizer_memory(name: str, trainable: Sequence[Trainable], behaviour: Behav
     if name in ("adamw_torch_fused", "adamw_apex_fused"):
         return OptimizerMemory(2 * size)
     if name == "adamw_torch" and behaviour.adam_temporaries:
-        square_roots = [tensor.size // tensor.copies for tensor in tensors for _ in range(tensor.copies)]
+        square_roots = list(chain.from_iterable([tensor.size // tensor.copies] * tensor.copies for tensor in tensors))
         return OptimizerMemory(2 * size, square_roots * behaviour.adam_temporaries)
     if name in ("adamw_torch", "adamw_hf"):
         return OptimizerMemory(2 * size, [largest] * 2)

@@ -12,7 +12,7 @@ from preflight.memory.optimizers import OptimizerMemory, optimizer_memory
 from preflight.memory.parameters import Trainable
 from preflight.memory.passes import evaluate_batch, passes_of, read_prompt, train_batch
 from preflight.memory.resolved_job import ResolvedJob
-from preflight.memory.trace.ledger import Block, Entry, Ledger, Part, Peak
+from preflight.memory.trace.ledger import Entry, Ledger, Part, Peak
 
 PartSizes = Mapping[Part, int]
 
@@ -106,8 +106,7 @@ def trace_training(
     ledger.mark()
     ledger.moment = "the optimizer step"
     ledger.change("gradients", gradients - ledger.live["gradients"])
-    temporaries = [Block(ledger, size, "optimizer") for size in optimizer.temporaries]
-    temporaries.clear()
+    ledger.hold_briefly("optimizer", optimizer.temporaries)
     ledger.change("gradients", -gradients)
     ledger.mark()
     if job.eval_batch_size:

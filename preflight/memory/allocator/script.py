@@ -35,6 +35,15 @@ class Script:
         self._sizes.append(size)
         return len(self._sizes) - 1
 
+    def allocate_all(self, size: int, count: int) -> list[int]:
+        """Allocate so many blocks. Small ones share one number."""
+        if size > LARGEST_SMALL_BLOCK:
+            return [self.allocate(size) for _ in range(count)]
+        size = -self.allocate(size)
+        self.alive += size * (count - 1)
+        self.small += size * (count - 1)
+        return [-size * count]
+
     def free(self, number: int, action: Literal["free", "gradient"] = "free") -> None:
         size = -number if number < 0 else self._sizes[number]
         kept = size if action == "gradient" else 0
@@ -90,7 +99,9 @@ class _Writer:
                 self._repeat(item)
                 continue
             event, block, size, count = item
-            if event == "allocate":
+            if event == "allocate" and count > 1:
+                alive[block] += script.allocate_all(size, count)
+            elif event == "allocate":
                 alive[block].append(script.allocate(size))
             elif event in ("free", "gradient"):
                 numbers = alive[block]

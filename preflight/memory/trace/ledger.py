@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Literal, Mapping, NamedTuple, Tuple
+from typing import Iterable, Literal, Mapping, NamedTuple, Tuple
 
 Part = Literal[
     "weights",
@@ -79,6 +79,17 @@ class Ledger:
             self._open[depth - 1].change[part] += size
         if self.size > self.peak.size:
             self.peak = Peak(self.size, dict(self.live), self.moment)
+
+    def hold_briefly(self, part: Part, sizes: Iterable[int]) -> None:
+        """Allocate blocks of these sizes, and free them all. It is quick for the many tensors of an optimizer."""
+        blocks = [(len(self.journal) + index, *alike) for index, alike in enumerate(Counter(sizes).items())]
+        total = sum(with_remainder(size) * count for _, size, count in blocks)
+        largest = max((with_remainder(size) for _, size, _ in blocks), default=0)
+        self.largest_blocks[part] = max(largest, self.largest_blocks.get(part, 0))
+        self.change(part, total)
+        self.change(part, -total)
+        self.journal += [("allocate", *block) for block in blocks]
+        self.journal += [("free", *block) for block in blocks]
 
     def mark(self) -> None:
         self.marks.append(len(self.journal))
