@@ -57,6 +57,7 @@ class Techniques(NamedTuple):
     stages_inputs: bool = False  # ... but for the last, and they come back through two buffers that stay on the GPU
 
     # The loss.
+    own_log_softmax: bool = False  # its kernels replace TRL's `selective_log_softmax` and `entropy_from_logits`
     drops_prompt_logits: bool = False
     loss: LossKernel | None = None
 

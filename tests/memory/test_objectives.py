@@ -95,6 +95,39 @@ def test_a_task_is_a_gap_under_a_trainer_that_names_no_passes_for_it(check, trai
     assert "KTO" in left_out(check(model=MODEL, trainer=trainer, objective="kto"))
 
 
+@pytest.mark.parametrize(
+    ("transformers", "keys", "fails"),
+    [
+        ("5.6.0", "finetuning_type: full", True),
+        ("5.6.0", "finetuning_type: lora", False),
+        ("4.57.1", "finetuning_type: full", True),
+        ("4.57.1", "finetuning_type: full\nsave_safetensors: false", False),
+    ],
+)
+def test_llamafactory_cannot_save_a_whole_reward_model_with_a_tied_head(check, transformers, keys, fails):
+    report = check({"job.yaml": f"{FACTORY}stage: rm\n{keys}"}, {"transformers": transformers}, config="job.yaml")
+    assert any("fail to save" in finding.message for finding in report.findings) == fails
+
+
+def axolotl(check, release="0.19.0", words=5):
+    config = f"base_model: {MODEL}\nrl: dpo\nadapter: lora\nsequence_len: 512\nmicro_batch_size: 1\n"
+    config += "gradient_checkpointing: true\ndatasets: [{path: rows.jsonl, type: chatml.prompt_pairs}]"
+    row = {"prompt": "Why?", "chosen": "so " * words, "rejected": "no"}
+    return check(
+        {"job.yaml": config, "rows.jsonl": row}, {"axolotl": release, "trl": "1.9.0"}, config="job.yaml", seq_len=512
+    )
+
+
+def test_axolotl_has_its_own_log_softmax(check):
+    before, since = (copies_of_logits(axolotl(check, release), 2) for release in ("0.15.0", "0.16.0"))
+    assert (before, since) == pytest.approx((3.4, 4), abs=0.15)
+
+
+@pytest.mark.parametrize(("words", "fails"), [(400, False), (600, True)])
+def test_axolotl_drops_every_pair_that_is_too_long(check, words, fails):
+    assert any("drops rows" in finding.message for finding in axolotl(check, words=words).findings) == fails
+
+
 def test_cpo_without_its_second_loss_needs_less(check):
     command = f"swift rlhf --rlhf_type simpo --model {MODEL} --dataset a/b --max_length 512 --cpo_alpha "
     with_it, without = (copies_of_logits(check(command=command + alpha), 2) for alpha in "10")

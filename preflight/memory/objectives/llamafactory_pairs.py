@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+from typing import Mapping, cast
 
+from preflight.job.record import Dtype
 from preflight.memory.loading import load_and_prepare
 from preflight.memory.module_group import ModuleGroup, whole_model
 from preflight.memory.network.context import Context
@@ -32,7 +33,7 @@ def reference_model(resolved: ResolvedJob) -> ResolvedJob:
     job = resolved.job
     if job.method != "full":
         return resolved
-    dtype = resolved.saved_dtype if job.dtype == "fp32" else job.dtype
+    dtype = cast(Dtype, resolved.saved_dtype) if job.dtype == "fp32" else job.dtype
     return resolved._replace(job=job._replace(method="lora", dtype=dtype, lora_targets=(), modules_to_save=()))
 
 

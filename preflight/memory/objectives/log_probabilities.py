@@ -69,6 +69,10 @@ def plain_log_softmax(context: Context, sliced: Tensor) -> Tensor:
 def selective_log_softmax(context: Context, logits: Tensor) -> Tensor:
     """TRL's function of that name, which works on one row at a time. Before it, TRL took the plain way."""
     behaviour = context.resolved.behaviour
+    if context.resolved.techniques.own_log_softmax:  # it flattens the rows, which copies a slice
+        is_slice = logits.block is not None and logits.block.requested != logits.size
+        flat = contiguous(logits, context.batch) if is_slice else logits
+        return apply([flat], 1, logits.dtype, saves=[flat])
     if not behaviour.trl_selects_log_softmax:
         return plain_log_softmax(context, logits)
     if behaviour.trl_fuses_log_softmax:

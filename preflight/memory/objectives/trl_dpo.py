@@ -34,8 +34,7 @@ def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
     if options.weighs_pairs:  # the doubled logits, and what `logsumexp` makes of them
         _doubled = [tape.block(policy.shifted.size) for _ in range(2)]
         del _doubled
-    if not behaviour.trl_fuses_log_softmax:
-        log_entropy(context, policy)
+    log_entropy(context, policy)
     tape.block(policy.shifted.size // 2)  # the chosen answers' logits, for their mean
     return loss
 

@@ -31,7 +31,7 @@ def _loss(context: Context, tape: Tape, modules: ModuleGroup) -> Tensor:
     _early_by_label = _split_by_label(policy.logits) if release < _MASKS_LOGITS else None
     # The reference's pass for the divergence comes first, and needs no more than this one.
     _reference = scored_pass(*reference_of(context, tape), modules, copies=copies)
-    if release >= _LOGS_ENTROPY and not context.resolved.behaviour.trl_fuses_log_softmax:
+    if release >= _LOGS_ENTROPY:
         log_entropy(context, policy)
     if release >= _MASKS_LOGITS:
         _by_label = _split_by_label(policy.shifted)

@@ -43,7 +43,9 @@ def scored_pass(context: Context, tape: Tape, modules: ModuleGroup, *, copies: b
 
 
 def log_entropy(context: Context, scored: Scored) -> None:
-    """Trace `entropy_from_logits`. It flattens the slice, and makes three tensors for each chunk of tokens."""
+    """Trace `entropy_from_logits`. It flattens the slice, and makes three tensors for each chunk, unless fused."""
+    if context.resolved.behaviour.trl_fuses_log_softmax or context.resolved.techniques.own_log_softmax:
+        return
     tape, is_whole = scored.logits.tape, scored.shifted.block is not scored.logits.block or context.batch == 1
     _flattened = None if is_whole else tape.block(scored.shifted.size)
     numel = min(_ENTROPY_CHUNK * context.shape.vocab, scored.shifted.numel)

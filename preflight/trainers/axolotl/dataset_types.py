@@ -60,6 +60,7 @@ def type_refusals(reading: Reading, key: str, entry: Entry, path: str | None) ->
     is_tokenized = sample and _TOKENIZED.issubset(sample.columns)
     if rl in _COLUMNS_BY_RL:
         found += _of_preferences(rl, entry, sample, place) if key == "datasets" else ()
+        found += _of_answers(reading, entry, sample) if sample and sample.is_whole else ()
     elif not (is_tokenized or reading.is_set("rl") or reading.is_set("skip_prepare_dataset")):
         found += _of_prompts(entry, sample, place)
         found += _of_rewards(entry, place) if reading.is_set("reward_model") else ()
@@ -170,6 +171,19 @@ def _of_size(reading: Reading, entry: Entry, sample: Sample) -> Iterator[Refusal
     columns = ["instruction", "output"] if kind == "alpaca" else [str(entry.get("field_messages") or "messages")]
     shortest = min(sum(_words(row.get(column)) for column in columns) for row in sample.rows)
     if shortest > limit:
+        message = f"axolotl drops rows longer than sequence_len ({limit:g}), and every row of {sample.name} is."
+        yield Refusal("dataset", message, "Raise sequence_len.", since=(0, 8))
+
+
+def _of_answers(reading: Reading, entry: Entry, sample: Sample) -> Iterator[Refusal]:
+    """Yield a refusal where every row of preferences is dropped for its length."""
+    limit = number_in(reading.get("sequence_len") or 512)
+    if reading.get("datasets") != [entry] or reading.word("excess_length_strategy") == "truncate":
+        return
+    if str(entry.get("type")).endswith(".prompt_pairs") and all(
+        _words(row.get("prompt")) + max(_words(row.get(name)) for name in ("chosen", "rejected", "completion")) > limit
+        for row in sample.rows
+    ):
         message = f"axolotl drops rows longer than sequence_len ({limit:g}), and every row of {sample.name} is."
         yield Refusal("dataset", message, "Raise sequence_len.", since=(0, 8))
 

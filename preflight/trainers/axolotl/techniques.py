@@ -41,6 +41,7 @@ def techniques(start: Start) -> Techniques:
         reentrant=_is_reentrant(start),
         offloads_inputs=offloads,
         loss=loss,
+        own_log_softmax=start.is_on("rl") and start.at_least(_NAME, 0, 16) and start.machine.os in (None, "linux"),
         allocator=_allocator(start),
         unmeasured=("Cut Cross Entropy",) * (loss == "cut") + ("sequence parallelism",) * (ranks > 1),
     )

@@ -110,6 +110,18 @@ def _template_suits_model(start: Start) -> Iterator[Refusal]:
         yield Refusal("dataset", message, "Use a multimodal model and its template.", fails_if="any row has some")
 
 
+def _reward_model_can_be_saved(start: Start) -> Iterator[Refusal]:
+    """Its wrapper is no PreTrainedModel, so the Trainer hands safetensors both names of a tied weight."""
+    job, shape = start.job, start.model and start.model.shape
+    if not (shape and shape.tied and job.objective == "reward" and job.method == "full"):
+        return
+    has_choice = not start.at_least("transformers", 5)
+    if job.strategy in (None, "ddp") and (not has_choice or start.is_on("save_safetensors", default=True)):
+        message = "This model's head is tied to its embedding, so LLaMA-Factory would train it, then fail to save it."
+        change = {"save_safetensors": False} if has_choice else {"finetuning_type": "lora"}
+        yield Refusal("conflict", message, f"Set {start.setting(change)}")
+
+
 def _frozen_parts_exist(start: Start) -> Iterator[Refusal]:
     model = start.model
     if not (model and model.shape and start.is_on("do_train")):
@@ -199,6 +211,7 @@ _QUANTIZATION = (
 _MODELS = (
     _template_suits_model,
     _frozen_parts_exist,
+    _reward_model_can_be_saved,
     in_releases(_has_one_dtype, since=(0, 8)),
     _lora_is_valid,
     refuses(_SEVERAL_ADAPTERS, on("quantization_bit", "use_unsloth"), fix=_MERGE),
