@@ -58,6 +58,7 @@ class Techniques(NamedTuple):
     stages_inputs: bool = False  # likewise but for the last, and they come back through two buffers that stay
 
     # The loss.
+    own_log_softmax: bool = False  # its kernels replace TRL's `selective_log_softmax` and `entropy_from_logits`
     drops_prompt_logits: bool = False
     loss: LossKernel | None = None
 

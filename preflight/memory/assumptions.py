@@ -19,7 +19,7 @@ def risky_assumptions(machine: Machine, model: Model, job: Job) -> dict[str, Any
     found = {}
     for name, value in _costlier_values(job, model):
         if job.is_assumed(name) and getattr(job, name) != value:
-            estimate = estimate_memory(machine, model, job._replace(**{name: value}))
+            estimate = estimate_memory(machine, model, job._replace(**{name: value}), replays=False)
             if isinstance(estimate, Estimate) and estimate.fit == "no":
                 found[name] = value
     return found
@@ -27,7 +27,11 @@ def risky_assumptions(machine: Machine, model: Model, job: Job) -> dict[str, Any
 
 def exceeded_bounds(machine: Machine, model: Model, job: Job) -> tuple[Bound, ...]:
     """The sizes of a job that fits which are only estimated, and at whose most it would not fit."""
-    tried = ((bound, estimate_memory(machine, model, job._replace(**bound.most))) for bound in job.bounds if bound.most)
+    tried = (
+        (bound, estimate_memory(machine, model, job._replace(**bound.most), replays=False))
+        for bound in job.bounds
+        if bound.most
+    )
     return tuple(bound for bound, estimate in tried if isinstance(estimate, Estimate) and estimate.fit == "no")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from preflight.machine.record import Gpu
+from preflight.memory.allocator.settings import Settings
 from preflight.memory.resolved_job import ResolvedJob
 
 
@@ -14,6 +15,7 @@ class Device(NamedTuple):
     card: Gpu | None  # None where the machine has too few
     resolved: ResolvedJob
     context: int  # bytes that the CUDA context takes
+    allocator: Settings = Settings()
 
     @property
     def free(self) -> int | None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Mapping, Sequence
+from functools import partial
+from typing import Callable, Mapping, Sequence
 
 from preflight.base.findings import Skip
 from preflight.job.record import Job
 from preflight.machine.cards import common_cards
 from preflight.machine.record import Gpu, Machine
 from preflight.machine.visible import visible_gpus
+from preflight.memory.allocator.settings import settings_on
 from preflight.memory.caveats import INFERRED_MARGIN, caveats_for
 from preflight.memory.context_size import context_mib
 from preflight.memory.device import Device
@@ -28,12 +30,20 @@ from preflight.model.record import Model
 _WORST_FIRST: tuple[Fit, ...] = ("no", "unknown", "tight", "fits")
 
 
-def estimate_memory(machine: Machine, model: Model, job: Job) -> Estimate | Skip:
+def estimate_memory(machine: Machine, model: Model, job: Job, *, replays: bool = True) -> Estimate | Skip:
+    """The job's memory. Without `replays` it is quicker, and may say `fits` of a job that is `tight`."""
+    return estimator(machine, model, job)(replays)
+
+
+def estimator(machine: Machine, model: Model, job: Job) -> Callable[[bool], Estimate | Skip]:
+    """A function from `replays` to the job's memory, for one trace."""
     cards: list[Gpu | None] = list((visible_gpus(machine) or ())[: job.gpus])
     missing = cards[0] if cards and machine.gpu_assumed else None
     cards += [missing] * (job.gpus - len(cards))
     devices = _devices(cards, machine, model, job)
-    return devices if isinstance(devices, Skip) else _estimate(devices, _trace(devices), model)
+    if isinstance(devices, Skip):
+        return lambda replays: devices
+    return partial(_estimate, devices, _trace(devices), model)
 
 
 def cards_that_fit(machine: Machine, model: Model, job: Job) -> tuple[Gpu, ...]:
@@ -68,7 +78,8 @@ def _devices(cards: Sequence[Gpu | None], machine: Machine, model: Model, job: J
     devices = []
     for card in cards:
         resolved = resolve_choices(machine, model, model.shape, job, card)
-        devices.append(Device(card, resolved, context_mib(card) * MIB))
+        allocator = settings_on(machine, resolved.techniques.allocator)
+        devices.append(Device(card, resolved, context_mib(card) * MIB, allocator))
     if job.trains and not optimizer_memory(job.optim, (), devices[0].resolved.behaviour):
         return Skip("memory", f"the optimizer {job.optim} isn't modelled")
     return devices
@@ -84,11 +95,18 @@ def _trace(devices: Sequence[Device]) -> JobFootprint:
     return JobFootprint([trace_footprint(resolved, modules, load_and_prepare(resolved, modules, devices[0].free))])
 
 
-def _estimate(devices: Sequence[Device], job_footprint: JobFootprint, model: Model) -> Estimate:
+def _estimate(devices: Sequence[Device], job_footprint: JobFootprint, model: Model, replays: bool = True) -> Estimate:
     resolved = devices[0].resolved
-    resident = load_and_prepare(resolved, whole_model(resolved.shape), None)
+    cycle = job_footprint.footprints[0].cycle
+    is_whole = cycle and not resolved.job.device_map
+    resident = cycle.resident if cycle and is_whole else load_and_prepare(resolved, whole_model(resolved.shape), None)
     margin = INFERRED_MARGIN if model.shape_is_inferred else 0.0
-    each = [_on_one_gpu(device, footprint, margin) for device, footprint in zip(devices, job_footprint.footprints)]
+    alike: dict[tuple[Gpu | None, int], Estimate] = {}  # ranks often share a footprint
+    each = []
+    for device, footprint in zip(devices, job_footprint.footprints):
+        if (key := (device.card, id(footprint))) not in alike:
+            alike[key] = _on_one_gpu(device, footprint, margin, replays)
+        each.append(alike[key])
     fullest = min(each, key=_headroom)
     if fullest.available_mib is None:  # prefer a card that the machine has to one that it lacks
         fullest = min((one for one in each if one.available_mib is not None), key=_headroom, default=fullest)
@@ -114,7 +132,7 @@ def _headroom(estimate: Estimate) -> tuple[bool, int]:
     return estimate.fit != "no", (estimate.available_mib or 0) - estimate.required_mib
 
 
-def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate:
+def _on_one_gpu(device: Device, footprint: Footprint, margin: float, replays: bool) -> Estimate:
     """The estimate for one GPU. The fields that describe the whole job are left for the caller to fill in."""
     peaks: dict[Phase, Peak] = {
         "load": footprint.load_peak,
@@ -123,7 +141,7 @@ def _on_one_gpu(device: Device, footprint: Footprint, margin: float) -> Estimate
     }
     phase = max(peaks, key=lambda name: peaks[name].size)
     peak, context = peaks[phase], device.context
-    fragmented = max(peak.size, footprint.step.peak.size + fragmentation(footprint.step))
+    fragmented = max(peak.size, footprint.step.peak.size + fragmentation(device, footprint, replays=replays))
     uncertainty = int(margin * peak.size)
     fragmented += uncertainty
     need = GpuNeed(

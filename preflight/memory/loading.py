@@ -33,6 +33,8 @@ class Resident(NamedTuple):
     adapters: int
     trainable: Sequence[Trainable]
     lingering: int = 0  # weights besides, which the trainer would move to host RAM if the GPU were fuller
+    parameters: Sequence[tuple[Parameter, int]] = ()  # each with the number of layers that hold one
+    warm_up: int = 0  # the one block that transformers reserves for them
 
 
 def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | None) -> Resident:
@@ -59,7 +61,8 @@ def load_and_prepare(resolved: ResolvedJob, modules: ModuleGroup, free: int | No
     moved = moved_to_host([each for each, _ in parameters], resolved, ledger.size + adapters, adapters)
     ledger.change("weights", -moved.size)
     ledger.change("adapters", adapters)
-    return Resident(load_peak, ledger.peak, ledger.live["weights"], adapters, trainable, moved.lingering)
+    warm_up, weights = _reserved_first(parameters, resolved, free), ledger.live["weights"]
+    return Resident(load_peak, ledger.peak, weights, adapters, trainable, moved.lingering, parameters, warm_up)
 
 
 def _prefix_width(resolved: ResolvedJob, modules: ModuleGroup) -> int:
@@ -91,6 +94,17 @@ def _load(
     later *= resolved.behaviour.transformers >= (5,)
     copies = (_loading_copy(each, resolved) - later * (each.weight.part == "text") for each, _ in parameters)
     _briefly(ledger, max([0, *copies]))
+
+
+def _reserved_first(parameters: list[tuple[Parameter, int]], resolved: ResolvedJob, free: int | None) -> int:
+    """The bytes of the segment that the weights are loaded into. transformers leaves the scales out of its count."""
+    behaviour = resolved.behaviour
+    if not (behaviour.warms_for_quantized if resolved.quantization else behaviour.warms_allocator):
+        return 0
+    if resolved.quantizes_on_load and not behaviour.warms_exactly:
+        return _warm_up_block(parameters, resolved, free)
+    size = sum(layers * each.weight.copies * tensor_sizes(each, each.loaded_dtype)[0] for each, layers in parameters)
+    return size if free is None else max(0, min(size, free - _WARM_UP_HEADROOM))
 
 
 def _warm_up_block(parameters: list[tuple[Parameter, int]], resolved: ResolvedJob, free: int | None) -> int:

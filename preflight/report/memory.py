@@ -34,7 +34,8 @@ class Fill(NamedTuple):
 
 _FILLS = (Fill("█", "#", "blue"), Fill("▒", "=", "cyan"), Fill("▓", "%", "magenta"), Fill("▄", "+", "green"))
 _OTHER = Fill("▀", "o", "yellow")
-_OVERHEAD = Fill("░", "~", "dim")
+_CONTEXT = Fill("░", "~", "dim")
+_FRAGMENTATION = Fill("▌", ":", "dim")
 _SPARE = Fill("·", ".", "dim")
 
 
@@ -72,7 +73,8 @@ def _parts(estimate: Estimate) -> list[Part]:
     large = [item for item in by_size[:_NAMED_PARTS] if item[1] >= _SMALLEST_NAMED_SHARE * estimate.required_mib]
     parts = [Part(name.replace("_", " "), mib, fill) for (name, mib), fill in zip(large, _FILLS)]
     parts.append(Part("other", sum(mib for _, mib in by_size[len(large) :]), _OTHER))
-    parts.append(Part("CUDA overhead", estimate.required_mib - estimate.peak_allocated_mib, _OVERHEAD))
+    parts.append(Part("CUDA context", estimate.context_mib, _CONTEXT))
+    parts.append(Part("fragmentation", estimate.fragmentation_mib, _FRAGMENTATION))
     return [part for part in parts if part.mib > 0]
 
 

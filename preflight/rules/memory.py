@@ -6,9 +6,11 @@ from typing import Iterator
 
 from preflight.base.findings import Finding, Skip
 from preflight.job.record import Job
+from preflight.job.techniques import EXPANDABLE_SEGMENTS
 from preflight.job.wording import describe_changes
 from preflight.machine.record import Gpu
 from preflight.memory.advice import at_least, smallest_job, with_advice
+from preflight.memory.allocator.settings import VARIABLE
 from preflight.memory.estimate import estimate_memory
 from preflight.memory.record import MEASURED, Advice, Estimate
 from preflight.rules.facts import Facts
@@ -119,7 +121,7 @@ def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: 
 
 
 def _may_fit(facts: Facts, job: Job) -> bool:
-    estimate = facts.model and estimate_memory(facts.machine, facts.model, job)
+    estimate = facts.model and estimate_memory(facts.machine, facts.model, job, replays=False)
     return isinstance(estimate, Estimate) and estimate.fit != "no"
 
 
@@ -144,12 +146,23 @@ def _cause(facts: Facts, estimate: Estimate) -> str:
 
 def memory_fix(facts: Facts, estimate: Estimate) -> str:
     lines = ["Stop the other processes"] if _other_processes(facts.setup.gpus, estimate) else []
+    if expanded := _with_expandable_segments(facts, estimate):
+        lines.append(f"`export {VARIABLE}={EXPANDABLE_SEGMENTS}` takes {_gib(expanded.required_mib)}")
     lines += [_advice_line(facts, advice) for advice in estimate.advice[:_MOST_ALTERNATIVES]]
     vllm = facts.job.generation and facts.job.generation.colocated
     if vllm and "vllm" in estimate.breakdown:
         lines.append(f"Lower {vllm.share_key} from {vllm.share:g}" + ("" if vllm.sleeps else ", or let vLLM sleep"))
     is_unsearched = estimate.peak_moment == MEASURED and estimate.load_fit != "no"
     return "\nor ".join(lines) or (_USE_LESS if is_unsearched else _NO_SETTING_HELPS)
+
+
+def _with_expandable_segments(facts: Facts, estimate: Estimate) -> Estimate | None:
+    """Return the estimate with that setting of the allocator, if the job then fits."""
+    if estimate.fit != "tight" or estimate.peak_moment == MEASURED or not facts.model or facts.job.generation:
+        return None  # vLLM's sleep refuses it
+    machine = facts.machine._replace(env={**facts.machine.env, VARIABLE: EXPANDABLE_SEGMENTS})
+    expanded = estimate_memory(machine, facts.model, facts.job)
+    return expanded if isinstance(expanded, Estimate) and expanded.fit == "fits" else None
 
 
 def _other_processes(gpus: tuple[Gpu, ...], estimate: Estimate) -> str:

@@ -42,6 +42,7 @@ def techniques(start: Start) -> Techniques:
         offloads_inputs=offloads,
         stashes_saved=offloads and start.word("activation_offloading") not in ("hidden_states", "legacy"),
         loss=loss,
+        own_log_softmax=start.is_on("rl") and start.at_least(_NAME, 0, 16) and start.machine.os in (None, "linux"),
         allocator=_allocator(start),
         unmeasured=("Cut Cross Entropy",) * (loss == "cut") + ("sequence parallelism",) * (ranks > 1),
     )
@@ -73,9 +74,9 @@ def _has_varlen_sdpa(start: Start) -> bool:
 
 
 def _trl_halves_adapters(start: Start) -> bool:
-    """Return whether TRL's trainer makes the adapters, and casts them to bf16 as it does on a quantized model."""
+    """Return whether TRL's trainer casts the adapters to bf16, as it does on a quantized model."""
     job = start.job
-    is_by_trl = job.objective in ("dpo", "kto") and start.at_least("trl", *job.task.trl_upcasts_before)
+    is_by_trl = job.objective in ("dpo", "kto", "grpo") and start.at_least("trl", *job.task.trl_upcasts_before)
     return is_by_trl and job.quant != "none" and job.dtype == "bf16"
 
 
