@@ -289,7 +289,7 @@ def test_trls_helpers_give_full_fine_tuning_without_use_peft(check):
 
 
 def test_a_key_that_is_not_known_keeps_memory_from_being_an_error(check):
-    too_large = FACTORY_QLORA + "per_device_train_batch_size: 64\n"
+    too_large = FACTORY_QLORA + "per_device_train_batch_size: 64\npacking: true\n"
     assert (check(too_large).verdict, check(too_large + "mystery: 1").verdict) == ("no-go", "unknown")
 
 
@@ -301,8 +301,8 @@ def test_a_script_that_was_not_read_may_quantize_and_a_flag_may_not(check):
 @pytest.mark.parametrize(
     ("extra", "verdict"),
     [
-        ("per_device_train_batch_size: 64\nlabel_smoothing_factor: 0.1", "no-go"),
-        ("per_device_train_batch_size: 64\nauto_find_batch_size: true", "unknown"),
+        ("per_device_train_batch_size: 64\npacking: true\nlabel_smoothing_factor: 0.1", "no-go"),
+        ("per_device_train_batch_size: 64\npacking: true\nauto_find_batch_size: true", "unknown"),
         ("model_name_or_path: qwen2.5-72b\nauto_find_batch_size: true", "no-go"),
         ("model_name_or_path: qwen2.5-72b\nuse_unsloth: true", "unknown"),
     ],

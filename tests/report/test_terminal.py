@@ -13,7 +13,7 @@ from tests.setups import BROKEN, LAPTOP, NO_GPU, RTX_2080_TI, WORKING
 
 
 def bar_of(text):
-    return re.search(r"^ +([#=%+o~.|]{20,})", text, re.MULTILINE).group(1)
+    return re.search(r"^ +([#=%+o~:.|]{20,})", text, re.MULTILINE).group(1)
 
 
 @pytest.mark.parametrize(("machine", "verdict"), [(WORKING, "GO"), (BROKEN, "NO-GO"), (NO_GPU, "UNKNOWN")])
