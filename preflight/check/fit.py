@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 LENGTHS = (256, 512, 1024, 2048, 4096, 8192)
 
-_LARGEST_GROUP = 16
-
 
 def fit_table(gathered: Gathered, command: str | None = None) -> FitTable:
     request, data = gather_data(gathered.request, gathered.model, gathered.where)
@@ -57,22 +55,8 @@ def _largest_batches(machine: Machine, model: Model, jobs: Sequence[Job]) -> Ite
     tokens: dict[tuple[str, str], int] = {}  # in each column's last batch; the next is likely to hold as many
     for job in jobs:
         hint = tokens.get((job.method, job.quant), 0) // job.seq_len
-        yield (result := largest_batch(machine, model, job, _multiple(job, machine, model), hint))
+        yield (result := largest_batch(machine, model, job, hint))
         tokens[job.method, job.quant] = result.batch_size * job.seq_len if isinstance(result, LargestBatch) else 0
-
-
-def _multiple(job: Job, machine: Machine, model: Model) -> int:
-    """Return the least batch to which the trainer objects least. One that generates takes only whole groups."""
-    if not job.generation:
-        return 1
-    from preflight.trainers.start import Start, refusals_at
-
-    def objections(size: int) -> int:
-        return len(list(refusals_at(Start(job._replace(batch_size=size), machine, model))))
-
-    own = objections(job.batch_size)
-    sizes = range(1, _LARGEST_GROUP + 1)
-    return min(sizes, key=objections) if own else next((size for size in sizes if not objections(size)), job.batch_size)
 
 
 def _verdict(cells: Sequence[LargestBatch], gaps: Sequence[Gap], machine: Machine, model: Model) -> Verdict:

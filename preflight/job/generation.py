@@ -36,6 +36,7 @@ class Generation(NamedTuple):
 
     steps: int = 0  # training batches that are generated at once; zero for those of one optimizer step
     rows: int = 0  # on each GPU, where a key fixes them in place of `steps`
+    group: int = 1  # completions of one prompt; those that are generated at once must form whole groups
     pad_multiple: int = 1  # of the prompts and of the completions, each by itself
     cuts_prompts: bool = False
     sampling: Sampling = Sampling()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Callable, NamedTuple, cast
+from math import gcd
+from typing import TYPE_CHECKING, Callable, NamedTuple, Sequence, cast
 
 from preflight.base.findings import Skip
 from preflight.base.verdict import Verdict
@@ -36,9 +38,10 @@ class FitTable(NamedTuple):
     cards: tuple[FewestCards, ...] = ()  # where there is no card to find the largest batch for
 
 
-def largest_batch(machine: Machine, model: Model, job: Job, multiple: int = 1, hint: int = 0) -> LargestBatch | Skip:
-    """The largest batch that fits and is a multiple of `multiple`. The search starts at `hint`."""
-    traced = lru_cache(maxsize=None)(lambda count: estimator(machine, model, job._replace(batch_size=count * multiple)))
+def largest_batch(machine: Machine, model: Model, job: Job, hint: int = 0) -> LargestBatch | Skip:
+    """The largest batch that fits, of those that the job can take. The search starts near `hint`."""
+    sizes = _batch_sizes(job)
+    traced = lru_cache(maxsize=None)(lambda count: estimator(machine, model, job._replace(batch_size=sizes[count - 1])))
 
     def estimate(count: int, *, replays: bool = False) -> Estimate | Skip:
         return traced(count)(replays)
@@ -50,14 +53,25 @@ def largest_batch(machine: Machine, model: Model, job: Job, multiple: int = 1, h
         return Skip("memory", "there is no GPU with known free memory; name one with --assume-gpu")
     # The search doesn't stop where one row fails: alone, a row can take a slower attention kernel that needs more.
     tried = {1: single}
-    most = LARGEST_TRIED // multiple if single.load_fit != "no" else 1
-    count = _search(estimate, tried, 1, most + 1, first=max(2, min(most, hint // multiple)))
+    most = len(sizes) if single.load_fit != "no" else 1
+    count = _search(estimate, tried, 1, most + 1, first=max(2, min(most, bisect_right(sizes, hint))))
     if tried[count].fit != "fits":
         return LargestBatch(job, 0, cast(Estimate, estimate(1, replays=True)))
     # Replays take longer, so they start from the most that may fit.
     tried = {1: single} if count > 1 else {}
     count = _search(partial(estimate, replays=True), tried, 0, count + 1, first=count)
-    return LargestBatch(job, count * multiple, tried[max(1, count)])
+    return LargestBatch(job, sizes[count - 1] if count else 0, tried[max(1, count)])
+
+
+def _batch_sizes(job: Job) -> Sequence[int]:
+    """The sizes to try. What a job generates at once must be whole groups of completions, and whole batches."""
+    generation = job.generation
+    if generation and generation.rows:
+        return [size for size in range(1, LARGEST_TRIED + 1) if generation.rows % size == 0]
+    step = (
+        generation.group // gcd(generation.group, job.gpus * (generation.steps or job.grad_accum)) if generation else 1
+    )
+    return range(step, max(step, LARGEST_TRIED) + 1, step)
 
 
 def _search(

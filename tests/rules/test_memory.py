@@ -63,6 +63,22 @@ def test_too_little_room_for_fragmentation_is_tight(memory_finding):
     assert (finding.id, finding.severity) == ("memory-tight", "warning")
 
 
+def test_expandable_segments_are_a_fix_where_they_are_enough(tmp_path):
+    job = {"model": "qwen2.5-0.5b", "batch_size": 2, "seq_len": 2048}
+
+    def check(free_mib, **env):
+        gpu = {**RTX_2080_TI, "total_mib": free_mib + 200, "free_mib": free_mib}
+        packages = {**WORKING["packages"], "torch": "2.4.0+cu118", "transformers": "4.46.3"}
+        machine = {**WORKING, "packages": packages, "gpus": [gpu], "env": env}
+        return preflight.check(machine=write_json(tmp_path / "machine.json", machine), **job)
+
+    needs = check(40000).memory
+    free = needs.required_mib - needs.fragmentation_mib * 2 // 3
+    tight = next(finding for finding in check(free).findings if finding.id == "memory-tight")
+    assert tight.fix.startswith("`export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`")
+    assert check(free, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True").memory.fit == "fits"
+
+
 def test_another_process_is_named_where_it_is_the_cause(memory_finding):
     busy = {**RTX_2080_TI, "free_mib": 2000, "processes": [{"pid": 4242, "name": "ollama", "used_mib": 9000}]}
     finding = memory_finding(busy, **QLORA)

@@ -35,6 +35,7 @@ def generating(start: Start) -> Job:
     generation = Generation(
         steps=count(start, "steps_per_generation"),
         rows=rows and rows // started.all_processes(start),
+        group=count(start, "num_generations") or 8,
         cuts_prompts=True,
         sampling=sampling_of(start, temperature=0.9, top_k=top_k, top_p=top_p),
         drops=False,

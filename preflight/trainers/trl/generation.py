@@ -32,6 +32,7 @@ def generating(start: Start) -> Job:
     generation = of_the_release(start, beta, uses_vllm=uses_vllm, has_liger=has_liger)._replace(
         steps=count(start, "steps_per_generation"),
         rows=count(start, "generation_batch_size") // start.processes if start.has("generation_batch_size") else 0,
+        group=count(start, "num_generations") or (2 if name == "RLOO" else 8),
         pad_multiple=pad_multiple(start, start.word("pad_to_multiple_of")),
         cuts_prompts=not job.is_assumed("seq_len"),
         sampling=sampling_of(start),
