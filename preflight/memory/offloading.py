@@ -52,6 +52,8 @@ def kernel_buffers(resolved: ResolvedJob) -> Mapping[Part, int]:
     staged = job.batch_size * job.task.sequences_per_row * job.seq_len * shape.hidden * ITEM_SIZE[job.compute_dtype]
     if stages_inputs(resolved, staged):
         buffers["activations"] = 2 * staged
+    if techniques.keeps_joined_mask:
+        buffers["activations"] = buffers.get("activations", 0) + (job.batch_size * job.seq_len) ** 2
     if techniques.lean_kernels and "lora-mlp" in techniques.fusions and job.trains:
         weights = layer_weights(shape, LayerKind("full")).values()
         packed = [each.rows * each.cols for each in weights if parameter_of(each, resolved).packing]

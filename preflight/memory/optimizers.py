@@ -67,7 +67,8 @@ def _torchao(bits: int, tensors: Sequence[Trainable]) -> OptimizerMemory:
         is_coded = numel >= _SMALLEST_8BIT_TENSOR and numel % _BLOCK_8BIT == 0
         state += 2 * (tensor.numel * bits // 8 + 4 * tensor.numel // _BLOCK_8BIT if is_coded else tensor.size)
         largest = max(largest, numel)
-    return OptimizerMemory(state, [4 * largest] * 2)  # the compiled step holds both new moments in fp32
+    # The compiled step holds both new moments in fp32, and for 4 bits their codes in int64 before it packs them.
+    return OptimizerMemory(state, [4 * largest] * 2 + [8 * largest] * (2 if bits == 4 else 0))
 
 
 def _bitsandbytes(name: str, tensors: Sequence[Trainable], behaviour: Behaviour) -> OptimizerMemory | None:

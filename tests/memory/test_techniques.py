@@ -5,7 +5,7 @@ import pytest
 import preflight
 from tests.job.unsloth import A100, T4, machine_file, script_parts
 from tests.trainers import test_axolotl, test_llamafactory
-from tests.trainers.started import QUESTION, check_in, lines
+from tests.trainers.started import MODEL, QUESTION, check_in, lines
 
 LONG = {**QUESTION, "output": "blue " * 20000}
 LIGER = "plugins: [axolotl.integrations.liger.LigerPlugin], liger_fused_linear_cross_entropy: true"
@@ -80,7 +80,8 @@ def test_packing_costs_a_mask_only_where_the_kernel_needs_one(axolotl):
 
     assert cost("flash_attention_2") <= 0
     assert cost("sdpa") <= 0
-    assert cost("sdpa, sdpa_varlen: false") > (8 * 2048) ** 2 / 2**20
+    assert cost("sdpa, sdpa_varlen: false") < 8 * 2048**2 / 2**20
+    assert cost("sdpa, sdpa_varlen: false, multipack_real_batches: false") > (8 * 2048) ** 2 / 2**20
 
 
 def test_sequence_parallelism_splits_the_rows_of_sft_and_is_a_gap_elsewhere(axolotl):
@@ -100,6 +101,44 @@ def test_llamafactory_offloads_with_unsloths_checkpoints(tmp_path):
     offloaded = check("use_unsloth_gc: true")
     assert offloaded.job.unmodelled == ()
     assert peak(offloaded) < peak(check(""))
+
+
+@pytest.fixture
+def trl(tmp_path):
+    def check(changes="", release="1.20.0"):
+        base = {"model_name_or_path": MODEL, "dataset_name": "owner/texts", "use_peft": True, "max_length": 4096}
+        packages = {**AXOLOTL, "trl": release}
+        return check_in(tmp_path, base, changes, {}, command="trl sft --config job.yaml", packages=packages)
+
+    return check
+
+
+def test_trl_joins_packed_rows_under_one_mask_before_1_20(trl):
+    def cost(release, more=""):
+        return peak(trl(f"packing: true, {more}", release)) - peak(trl(more, release))
+
+    assert cost("1.17.1") > (8 * 4096) ** 2 / 2**20
+    assert cost("1.20.0") == 0
+    assert cost("1.17.1", "attn_implementation: flash_attention_2") <= 0
+
+
+def test_trls_offloading_is_a_gap_only_without_checkpointing(trl):
+    offloaded = trl("activation_offloading: true")
+    assert (peak(offloaded) < peak(trl()), offloaded.job.unmodelled) == (True, ())
+    assert trl("activation_offloading: true, gradient_checkpointing: false").job.unmodelled
+
+
+def test_gemma_2_under_unsloth_is_a_gap_where_it_compiles_its_own_attention(unsloth):
+    def is_gap(**packages):
+        return bool(unsloth(model="google/gemma-2-2b", packages={**NEWEST, **packages}).job.unmodelled)
+
+    assert [is_gap(torch="2.11.0"), is_gap(torch="2.11.0", **{"flash-attn": "2.8.3"}), is_gap()] == [True, False, False]
+
+
+def test_unsloth_trains_one_copy_of_a_tied_embedding_that_is_a_target_twice(unsloth):
+    targets = "target_modules=['q_proj', 'embed_tokens', 'lm_head']"
+    one, two = (unsloth(adapt=targets, packages={"unsloth": each}) for each in ("2026.10.9", "2026.1.1"))
+    assert two.memory.trainable_params - one.memory.trainable_params == 151936 * 1536
 
 
 def test_unsloths_loss_holds_one_buffer_of_logits(unsloth):
@@ -145,3 +184,10 @@ def test_a_batch_without_padding_is_only_a_bound(unsloth):
 
 def test_releases_of_unsloth_before_its_chunked_loss_stay_a_gap(unsloth):
     assert "Unsloth's kernels" in unsloth(packages={"unsloth": "2025.7.1"}).job.unmodelled
+
+
+def test_a_checkpoint_that_the_trainer_unpacks_is_judged_in_16_bits(axolotl):
+    base = "base_model: openai/gpt-oss-20b"
+    unpacked = f"{base}, model_quantization_config: Mxfp4Config, model_quantization_config_kwargs: {{dequantize: true}}"
+    found = [{finding.id for finding in axolotl(each).findings} for each in (base, unpacked)]
+    assert ["mxfp4-checkpoint-not-trainable" in ids for ids in found] == [True, False]

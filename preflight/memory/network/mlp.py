@@ -7,6 +7,7 @@ from preflight.memory.network.linear import linear
 from preflight.memory.network.lora_kernels import fused_mlp, is_fused
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tensor, apply
+from preflight.memory.trace.ledger import Block
 
 
 def mlp(context: Context, x: Tensor, module: Module, prefix: str = "") -> Tensor:
@@ -15,6 +16,8 @@ def mlp(context: Context, x: Tensor, module: Module, prefix: str = "") -> Tensor
         return fused_mlp(context, x, module["gate"], up, down)
     if f"{prefix}gate" in module and "gate" in context.fusions:
         inner = _liger_gate(linear(context, x, module[f"{prefix}gate"]), linear(context, x, up))
+    elif f"{prefix}gate" in module and "gate-copy" in context.fusions:
+        inner = _compiled_gate(linear(context, x, module[f"{prefix}gate"]), linear(context, x, up))
     elif f"{prefix}gate" in module:
         inner = ops.multiply(activate(context, linear(context, x, module[f"{prefix}gate"])), linear(context, x, up))
     elif context.family.fused_gate:
@@ -28,6 +31,8 @@ def mlp(context: Context, x: Tensor, module: Module, prefix: str = "") -> Tensor
 
 def gate_halves(context: Context, x: Tensor) -> Tensor:
     gate, up = ops.split(x, [x.numel // 2] * 2)
+    if "gate-copy" in context.fusions:
+        return _compiled_gate(gate, up)
     return _liger_gate(gate, up) if "gate" in context.fusions else ops.multiply(activate(context, gate), up)
 
 
@@ -37,6 +42,18 @@ def _liger_gate(gate: Tensor, up: Tensor) -> Tensor:
     if output.node:
         reused = [block for block in output.node.saved if block]
         output.node.rule = lambda _grads: reused
+    return output
+
+
+def _compiled_gate(gate: Tensor, up: Tensor) -> Tensor:
+    """A gated activation under `torch.compile`.
+
+    Backward's one kernel also adds up the gradients that reach it, and writes one of its two results over an input.
+    """
+    output = apply([gate, up], up.numel, up.dtype, saves=[gate, up])
+    if node := output.node:
+        ledger, size, reused = up.tape.ledger, output.size, [block for block in node.saved[:1] if block]
+        node.collects, node.rule = True, lambda _grads: [*reused, Block(ledger, size, "activations")]
     return output
 
 

@@ -251,7 +251,7 @@ KEYS = (
     *not_modelled("those kernels", "use_kernels", "experts_implementation", "llama4_linearized_experts"),
     *not_modelled("that attention", *_ATTENTION_OPTIONS.split(), saves_from="training"),
     *not_modelled("DeepCompile", "deepcompile", saves_from="training"),
-    *not_modelled("those batches", "multipack_real_batches", "use_pose", saves_from="training"),
+    *not_modelled("those batches", "use_pose", saves_from="training"),
     *not_modelled("the merging of the adapter", "merge_lora"),
     *not_modelled("the run in the cloud", "cloud"),
     *not_modelled("the other runs of the sweep", "sweep"),
@@ -264,6 +264,7 @@ KEYS = (
     *read_elsewhere("""
         bfloat16 bnb_config_kwargs chat_template chat_template_jinja chunked_cross_entropy datasets
         deepspeed float16 fp16 fsdp_version nnodes nproc_per_node num_epochs
+        multipack_real_batches
         pad_to_sequence_len pretraining_dataset sample_packing test_datasets tokenizer_config val_set_size
     """),
     # The options of a feature that has a row above, and that do nothing without it.

@@ -58,11 +58,13 @@ def _loss(start: Start) -> LossKernel | None:
 
 
 def _rows(start: Start) -> Rows:
-    """Return how a batch holds its rows. Packing makes one row of a whole batch's length."""
+    """Return how a batch holds its rows."""
     if start.job.task.loss != "cross-entropy" or not start.is_on("sample_packing"):
         return "padded"
     takes_bounds = any(name in (start.job.attn or "") for name in ("flash", "flex")) or _has_varlen_sdpa(start)
-    return "unpadded" if takes_bounds else "joined"
+    if takes_bounds:
+        return "unpadded"
+    return "masked" if start.is_on("multipack_real_batches", default=True) else "joined"
 
 
 def _has_varlen_sdpa(start: Start) -> bool:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Iterator
+
+from preflight.base.gaps import Gap, not_modelled
 from preflight.job.formats.arguments import is_on
 from preflight.job.formats.keys import Situation
 from preflight.job.layer import Decision, Layer
-from preflight.job.record import Origin
+from preflight.job.record import Job, Origin
 from preflight.job.training_arguments import TrainingArguments
+from preflight.machine.record import Machine
+from preflight.model.record import Model
 from preflight.trainers.spec import Config, NoChatTemplate, Trainer, passes_in
 from preflight.trainers.trl.classes import CLASS_BY_COMMAND, TASK_BY_CLASS
 from preflight.trainers.trl.keys import KEYS
@@ -42,6 +47,11 @@ def _overrule(situation: Situation) -> Layer:
     if situation.at_least("trl", 1, 15) and situation.said.get("loss") == "full":
         return {"loss": Decision("chunked", Origin("library", "trl", "loss_type"))}
     return {}
+
+
+def _gaps(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
+    if is_on(job.train_args, "activation_offloading") and not job.gradient_checkpointing:
+        yield not_modelled("activation offloading without checkpointing", only_saves=True, saves_from="training")
 
 
 def _adjust_arguments(config: Config, arguments: TrainingArguments) -> TrainingArguments:
@@ -84,6 +94,7 @@ SPEC = Trainer(
     joins_layouts=("chosen/rejected", "prompt/completion"),
     passes=passes_in(kto="trl_kto", orpo="trl_pairs", cpo="trl_pairs", reward="trl_reward"),
     saves_at_the_end=True,
+    gaps=_gaps,
     techniques="preflight.trainers.trl.techniques",
     stand_in_class="SFTTrainer",
 )

@@ -125,7 +125,7 @@ def _of_the_first_grpo(value: int, name: str, setting: str) -> Key:
 KEYS = (
     alias("model_name", "model"),  # of the first PPOConfig
     alias("base_model", "model"),
-    *transformers.KEYS,
+    *(Key(row.name) if row.name == "activation_offloading" else row for row in transformers.KEYS),
     Key("env", read=_read_environment),
     Key(
         "use_peft",

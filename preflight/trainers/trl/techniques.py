@@ -1,4 +1,4 @@
-"""How TRL's SFTTrainer packs rows: `padding_free` and the collator in trainer/sft_trainer.py."""
+"""How TRL packs rows and offloads activations: trainer/sft_trainer.py and models/activation_offloading.py."""
 
 from __future__ import annotations
 
@@ -11,9 +11,12 @@ _NAME = "trl"
 
 def techniques(start: Start) -> Techniques:
     job = start.job
+    offloads = not is_off(job.train_args.get("activation_offloading"))
     return Techniques(
         rows=_rows(start),
         skips_padding=not is_off(job.train_args.get("padding_free")),
+        offloads_inputs=offloads,
+        stashes_saved=offloads,
         fusions=LIGER_FUSIONS if job.loss == "liger" else (),
     )
 

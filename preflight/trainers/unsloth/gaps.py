@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 from preflight.base.gaps import Gap, not_modelled
+from preflight.job.formats.arguments import is_on
 from preflight.job.record import Job
 from preflight.machine.record import Machine
 from preflight.machine.visible import visible_gpus
@@ -22,8 +23,13 @@ def needs_fp32(model: Model) -> bool:
 def gaps_in(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
     if not (is_modelled_release(machine) and takes_own_loss(job)):
         yield not_modelled("Unsloth's kernels", only_saves=True, saves_from="training")
+    if is_on(job.train_args, "activation_offloading"):
+        yield not_modelled("TRL's activation offloading under Unsloth", saves_from="training")
     if model and model.shape and model.shape.experts:
         yield not_modelled("how Unsloth loads and adapts experts")
+    is_compiled = (machine.release_of("torch") or (2, 11)) >= (2, 11) and "flash-attn" not in machine.packages
+    if model and model.shape and model.shape.capped_scores and is_compiled:  # a run stopped with an InductorError
+        yield not_modelled("Unsloth's compiled attention for this model without flash-attn", saves_from="training")
     if model and needs_fp32(model) and job.compute_dtype == "fp16":
         yield not_modelled("Unsloth's fp32 in place of fp16 for this model", saves_from="training")
     if job.gpus == 1 and len(visible_gpus(machine) or ()) > 1 and "device_map" not in job.invocation.keys:

@@ -66,14 +66,17 @@ def _with_own_layers(shared: Techniques, start: Start) -> Techniques:
 
 def _with_compiled_layers(shared: Techniques, start: Start) -> Techniques:
     """Return the techniques of `FastModel`, which compiles transformers' own layers."""
-    compiled = shared._replace(fusions=("norm", "rope-copy", "gate", "lora-sum"))
+    compiled = shared._replace(fusions=("norm", "rope-copy", "gate-copy", "lora-sum"))
     if _has_flash(start) and not start.job.attn:
         return compiled._replace(attention="flash", rows="unpadded" if shared.skips_padding else "padded")
     if not shared.skips_padding:
         return compiled
+    if start.model and (start.model.model_type or "").startswith("gemma3") and not start.is_older_than(8, 0):
+        return compiled._replace(rows="unpadded")  # it gets flex attention
     if not start.at_least(PACKAGE, *_VARLEN_SINCE):
         return compiled._replace(rows="joined")
-    return compiled._replace(rows="unpadded", repeats_keys=start.is_older_than(8, 0))
+    is_several = start.job.batch_size > 1 or start.job.arguments.fills_rows is not None
+    return compiled._replace(rows="unpadded", keeps_joined_mask=is_several, repeats_keys=start.is_older_than(8, 0))
 
 
 def _has_flash(start: Start) -> bool:

@@ -196,3 +196,14 @@ def test_a_saved_report_gives_the_same_refusals(swift, tmp_path):
     again = preflight.check(machine=write_json(tmp_path / "report.json", report.to_dict()))
     assert refusals(again) == refusals(report)
     assert len(refusals(report)) == 2
+
+
+def test_the_prompt_gets_no_logits_unless_it_is_learnt(swift):
+    rows = [{"messages": [{"role": "user", "content": "why " * 1500}, {"role": "assistant", "content": "so " * 9000}]}]
+    command = "swift sft --model Qwen/Qwen2.5-0.5B-Instruct --dataset rows.jsonl --max_length 2048"
+
+    def logits(more):
+        report = swift(f"{command} --truncation_strategy right {more}", files={"rows.jsonl": rows})
+        return report.memory.breakdown["logits"]
+
+    assert logits("") < 0.3 * logits("--use_logits_to_keep false") == 0.3 * logits("--loss_scale all")
