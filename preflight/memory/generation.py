@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from preflight.job.generation import Colocated, Generation, Sampling
 from preflight.memory.module_group import ModuleGroup
 from preflight.memory.network.context import Context
@@ -47,7 +45,7 @@ def generate(resolved: ResolvedJob, generation: Generation, modules: ModuleGroup
     context = Context(resolved._replace(job=tokens), rows, training=False)
     context.stream_dtype = stream_dtype
     length = prompt + completion - 1
-    _cache = _full_cache(context, tape, modules, length)
+    _cache = _grown_cache(context, tape, modules, prompt, length)
     scores = rows * resolved.shape.vocab * modules.head
     # The last token's logits, scores and probabilities stay in their variables.
     earlier = [tape.empty(scores, "fp32", "logits") for _ in range(3 if any(generation.sampling) else 2)]
@@ -85,26 +83,28 @@ def _linear_states(context: Context, tape: Tape, modules: ModuleGroup) -> list[B
     return [tape.block(context.batch * size, "kv_cache") for _ in range(layers)]
 
 
-def _cached_lengths(context: Context, modules: ModuleGroup, length: int) -> Counter[int]:
-    """How many layers keep each number of tokens."""
+def _cached_lengths(context: Context, modules: ModuleGroup, length: int) -> list[int]:
+    """The tokens that each layer with a cache keeps."""
     lengths = {"full": length, "window": min(length, context.shape.window)}
-    return Counter(lengths[kind.mixer] for kind in modules.layers if kind.mixer in lengths)
+    return [lengths[kind.mixer] for kind in modules.layers if kind.mixer in lengths]
 
 
-def _full_cache(context: Context, tape: Tape, modules: ModuleGroup, length: int) -> list[Tensor]:
-    return [
-        tape.empty(context.batch * tokens * width, context.stream_dtype, "kv_cache")
-        for tokens, layers in _cached_lengths(context, modules, length).items()
-        for width in cached_widths(context.shape) * layers
-    ]
+def _grown_cache(context: Context, tape: Tape, modules: ModuleGroup, first: int, last: int) -> dict[int, Tensor]:
+    """The cache at the last token. `cat` makes each tensor anew for every token; one such step stands for all."""
+    cache = {}
+    for length in (first, last):
+        lengths = _cached_lengths(context, modules, length)
+        counts = (context.batch * tokens * width for tokens in lengths for width in cached_widths(context.shape))
+        for place, count in enumerate(counts):
+            cache[place] = tape.empty(count, context.stream_dtype, "kv_cache")
+    return cache
 
 
 def _attend_to_cache(context: Context, tape: Tape, modules: ModuleGroup, length: int) -> None:
-    """Trace the fullest layer's copies of its cache: `cat` makes one, and so do `repeat_kv` and autocast."""
+    """Trace the fullest layer's copies of its cache: `repeat_kv` makes them, and so does autocast."""
     shape, dtype = context.shape, context.stream_dtype
     tokens = context.batch * max(_cached_lengths(context, modules, length), default=0)
     counts = [tokens * width for width in cached_widths(shape)]
-    tape.empty(max(counts), dtype, "kv_cache")
     groups = shape.heads // shape.kv_heads
     repeats = groups > 1 and shape.kv_heads > 1 and context.resolved.kernel != "flash"
     counts = [count * groups for count in counts] if repeats else counts

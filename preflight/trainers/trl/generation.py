@@ -172,10 +172,10 @@ def _with_other_gaps(start: Start, job: Job) -> Job:
         return leaving_out(job, "the rewards and tools of a running trainer", saves_from="never") if is_live else job
     if _passes(start, "rollout_func"):
         job = leaving_out(job, "the script's own way of generating", "rollout_func")
-    if job.generation and job.generation.has_turns:
+    if (generation := job.generation) and generation.has_turns:
         if start.model and start.model.shape and start.model.shape.vision_layers:
             job = leaving_out(job, "images that a tool may return", saves_from="never")
-        if not (job.generation.uses_vllm or start.at_least("trl", 1, 9)):
+        if not (generation.uses_vllm or start.at_least("trl", 1, 9)):
             job = leaving_out(job, "a tool's answer of any length, as before TRL 1.9", saves_from="never")
     rewards = call.keywords.get("reward_funcs", Passed("model"))
     is_unread = rewards.kind == "model" or (rewards.kind == "constant" and not job.reward_models)
