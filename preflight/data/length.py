@@ -108,7 +108,15 @@ def with_row_length(job: Job, request: Request, model: Model | None, data: Data 
         # With no length of its own, the tokenizer of BERT and its like cuts a text to the table of positions.
         job = job._replace(seq_len=shape.positions)
         request = request._replace(layer={**request.layer, "seq_len": Decision(shape.positions, Origin("assumed"))})
-    return job if job.pictures else with_data_length(job, request, data)
+    return job if job.pictures else _with_full_rows(with_data_length(job, request, data), data)
+
+
+def _with_full_rows(job: Job, data: Data | None) -> Job:
+    """Return a classifier's job as unpadded where every row is cut, since attention then gets no mask."""
+    is_cut = data and data.complete and data.fewest_words >= job.seq_len
+    if not (data and is_cut and job.task.labels and job.task.sequences_per_row == 1 and job.unpadded is None):
+        return job
+    return job._replace(unpadded=True, origins={**job.origins, "unpadded": Origin("file", data.name, "its rows")})
 
 
 def without_padding(job: Job, machine: Machine, model: Model | None, data: Data | None) -> Job:

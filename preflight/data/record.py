@@ -67,6 +67,7 @@ class Data(NamedTuple):
     sampled: bool = False
     why_no_lengths: str = ""
     rough: RoughLength | None = None  # where no tokenizer was read
+    fewest_words: int = 0  # in any row of text; a word is at least one token
     template_room: int = 0  # of each length, where the rows are bare strings, which a trainer may join as they are
     lowest_id: int | None = None  # over ids and labels
     highest_id: int | None = None

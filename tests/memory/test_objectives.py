@@ -1,5 +1,7 @@
 """The tasks with pairs, a reference or a head of scores: what each trainer holds, and what stays a gap."""
 
+import json
+
 import pytest
 
 import preflight
@@ -168,6 +170,13 @@ from datasets import load_dataset
 rows = load_dataset("json", data_files="rows.jsonl").map(lambda row: tokenizer(row["text"], truncation={truncates}))
 """
     assert (classifier(check, "bert-base-uncased", more=more).job.seq_len == 512) == truncates
+
+
+@pytest.mark.parametrize(("words", "unpadded"), [(64, True), (63, None)])
+def test_a_classifier_has_no_padding_where_every_row_is_cut(check, words, unpadded):
+    rows = "\n".join(json.dumps({"text": "word " * count, "label": 1}) for count in (200, words))
+    job = {"model": "bert-base-uncased", "objective": "classification", "seq_len": 64, "data": "rows.jsonl"}
+    assert check({"rows.jsonl": rows}, **job).job.unpadded is unpadded
 
 
 @pytest.mark.parametrize("job", [{"objective": "sft"}, {"objective": "embedding"}, {"method": "inference"}])

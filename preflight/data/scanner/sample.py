@@ -28,6 +28,7 @@ class Kept(NamedTuple):
 class Sample:
     def __init__(self) -> None:
         self.rows = 0
+        self.fewest_words = _LONGEST_CHARACTERS  # in any row
         self.at_random: list[Kept] = []
         # Chinese takes more tokens a character than English does, and more bytes too.
         self.by_characters: list[Kept] = []
@@ -36,6 +37,7 @@ class Sample:
 
     def add(self, text: str, size_in_bytes: int, extra_tokens: int, place: str) -> None:
         self.rows += 1
+        self.fewest_words = min(self.fewest_words, len(text.split(None, self.fewest_words)))
         for heap, size in ((self.by_characters, len(text)), (self.by_bytes, size_in_bytes)):
             if len(heap) < LONGEST_ROWS or size > heap[0].size:
                 keep = heapq.heappush if len(heap) < LONGEST_ROWS else heapq.heapreplace

@@ -125,7 +125,7 @@ class Summary:
             fields.update(longest=self.longest, longest_place=self.longest_place, median=self._median_of_ids())
         elif self.sample.rows:
             fields.update(self.sample.lengths(tokenizer) if tokenizer else {"rough": self.sample.rough_length()})
-            fields.update(template_room=self.template_room)
+            fields.update(template_room=self.template_room, fewest_words=self.sample.fewest_words)
         return fields
 
     def _median_of_ids(self) -> int:

@@ -289,8 +289,8 @@ FAMILIES: Mapping[str, Family] = {
     "deepseek": _DEEPSEEK._replace(loss="shifted", custom_code=True),
     "deepseek_v2": _DEEPSEEK._replace(measured=True),
     "deepseek_v3": _DEEPSEEK,
-    "bert": _BERT,
-    "roberta": _BERT._replace(position_offset=2, head="classifier.out_proj", pooler="classifier.dense"),
+    "bert": _BERT._replace(measured=True),
+    "roberta": _BERT._replace(measured=True, position_offset=2, head="classifier.out_proj", pooler="classifier.dense"),
     "distilbert": _BERT._replace(
         attention=("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
         mlp=("ffn.lin1", "ffn.lin2"),
@@ -300,6 +300,7 @@ FAMILIES: Mapping[str, Family] = {
     "deberta-v2": _BERT._replace(
         attention=(*(f"attention.self.{role}_proj" for role in ("query", "key", "value")), "attention.output.dense"),
         position_offset=None,
+        measured=True,
         defaults={**_BERT.defaults, "vocab": 128100, "token_types": 0},
     ),
     # Its first layer has no norm of its own, so the embedding's is counted as that.
@@ -313,6 +314,7 @@ FAMILIES: Mapping[str, Family] = {
         unbiased_norms=True,
         is_encoder=True,
         pooler="head.dense",
+        measured=True,
         defaults={"activation": "gelu", "vocab": 50368, "positions": 8192, "window": 128, "full_every": 3},
     ),
     "gpt_oss": Family(
