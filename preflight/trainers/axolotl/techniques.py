@@ -40,6 +40,7 @@ def techniques(start: Start) -> Techniques:
         fusions=(*_liger_fusions(start), *_lora_fusions(start)),
         reentrant=_is_reentrant(start),
         offloads_inputs=offloads,
+        stashes_saved=offloads and start.word("activation_offloading") not in ("hidden_states", "legacy"),
         loss=loss,
         own_log_softmax=start.is_on("rl") and start.at_least(_NAME, 0, 16) and start.machine.os in (None, "linux"),
         allocator=_allocator(start),
@@ -122,7 +123,8 @@ def _lora_fusions(start: Start) -> Fusions:
 def _is_reentrant(start: Start) -> bool:
     if start.has("gradient_checkpointing_kwargs"):
         return start.is_on("gradient_checkpointing_kwargs.use_reentrant")
-    return not (start.is_on("activation_offloading") or start.is_on("rl") or start.has("unfrozen_parameters"))
+    is_plain = start.word("activation_offloading") == "hidden_states"
+    return not (is_plain or start.is_on("rl") or start.has("unfrozen_parameters"))
 
 
 def _allocator(start: Start) -> str:
