@@ -44,6 +44,8 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append(f"The {resolved.shape.family} family was never measured on a GPU.")
     if tower := tower_of(resolved.shape):
         caveats += _of_pictures(resolved, tower)
+    if job.generation and job.generation.has_turns:
+        caveats.append("Tools and environments were never measured, and what they need isn't checked.")
     if job.generation and job.generation.colocated:
         caveats.append("vLLM's share was never measured: it is counted from its settings.")
     elif job.generation and job.generation.uses_vllm:
