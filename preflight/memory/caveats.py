@@ -70,6 +70,9 @@ def _of_pictures(resolved: ResolvedJob, tower: Tower) -> list[str]:
     pictures = resolved.job.pictures
     if not pictures:
         return ["The figure is for rows of text: images take more."]
-    return list(
-        filter(None, (pictures.note, "" if tower.measured else "This vision tower was never measured on a GPU."))
-    )
+    caveats = [pictures.note] if pictures.note else []
+    if not tower.measured:
+        caveats.append("This vision tower was never measured on a GPU.")
+    if resolved.job.task.sequences_per_row > 1:
+        caveats.append("Pairs of answers with pictures were never measured on a GPU.")
+    return caveats

@@ -60,6 +60,8 @@ def parameter_of(weight: Weight, resolved: ResolvedJob) -> Parameter:
     )
     packing = None if exempt else _packing(weight, resolved)
     loaded_dtype = "fp32" if kept_in_fp32 else job.dtype
+    if job.method == "full" and job.dtype == "fp32" and weight.part in job.vision.frozen:
+        loaded_dtype = job.vision.frozen_dtype or loaded_dtype
     widest_dtype = "fp32" if _upcasts(resolved) or weight.kind in resolved.techniques.widened else loaded_dtype
     dtype = "bf16" if weight.kind in ("embedding", "head") and _trl_casts_back(resolved) else widest_dtype
     if weight.kind in resolved.techniques.restored and not _upcasts(resolved):

@@ -108,6 +108,18 @@ def test_image_tokens_get_no_logits_under_swift(check):
     assert kept.peak_allocated_mib - dropped.peak_allocated_mib > 1200 * 152064 * 4 / 2**20
 
 
+def test_llamafactory_casts_only_the_trained_parts_to_fp32(check):
+    frozen, trained = (check(factory(finetuning_type="full", freeze_vision_tower=on)).memory for on in (True, False))
+    tower = trained.trainable_params - frozen.trainable_params
+    assert trained.breakdown["weights"] - frozen.breakdown["weights"] == pytest.approx(2 * tower / 2**20, rel=0.1)
+
+
+def test_swift_gives_gemmas_tower_eager_attention(check):
+    command = f"{SWIFT} --model {GEMMA} --freeze_vit false"
+    eager, fused = (check(command + flag).memory.peak_allocated_mib for flag in ("", " --attn_impl sdpa"))
+    assert eager - fused > 3 * 16 * 4096**2 * 4 / 2**20
+
+
 def test_a_pattern_keeps_the_adapters_to_the_text(check):
     pattern = r"model.language_model.layers.[\d]+.(mlp|cross_attn|self_attn).(up|down|gate|q|k|v|o)_proj"
     report = check(axolotl(lora_target_linear=None, lora_target_modules=pattern))

@@ -169,7 +169,7 @@ FAMILIES: Mapping[str, Family] = {
     ),
     "qwen2": _QWEN2,
     "qwen2_moe": _QWEN2._replace(shared_expert_gate=True),
-    "qwen2_vl": _QWEN2._replace(vision="qwen2", measured=False),
+    "qwen2_vl": _QWEN2._replace(vision="qwen2"),
     "qwen2_5_vl": _QWEN2._replace(vision="qwen2_5"),
     "qwen3": _QWEN3,
     "qwen3_moe": _QWEN3._replace(renamed_experts=True, defaults={}),

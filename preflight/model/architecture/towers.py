@@ -31,7 +31,7 @@ class Tower(NamedTuple):
     has_input_embedding: bool = True  # `enable_input_require_grads` finds it, from transformers 5
     is_seen_both_ways: bool = False  # its tokens attend to later ones too, so the text model always gets a mask
     is_optional: bool = False  # AutoModelForCausalLM leaves it out
-    measured: bool = False  # predictions for it have been compared with runs on a GPU
+    measured: bool = True  # predictions for it have been compared with runs on a GPU
 
     # The usual sizes. A Shape holds those that differ.
     heads: int = 16
@@ -127,13 +127,14 @@ TOWERS: Mapping[str, Tower] = {
         merge=2,
         side=1540,
         sizing="edge",
+        measured=False,
         markers=0,
         has_system_prompt=True,
     ),
     "qwen2": _QWEN2,
     "qwen2_5": _QWEN2._replace(
-        mlp=("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"), norm="rms", activation="silu", window=64, measured=True
+        mlp=("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"), norm="rms", activation="silu", window=64
     ),
-    "qwen3": _QWEN3._replace(measured=True),
+    "qwen3": _QWEN3,
     "qwen3_5": _QWEN3._replace(is_optional=True),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from preflight.job.images.record import Vision
 from preflight.job.images.resizes import ToSize
+from preflight.job.record import ALL_LINEAR
 from preflight.model.architecture.towers import ModelPart, Tower
 from preflight.model.record import ImageLimits
 from preflight.trainers.start import Start
@@ -19,6 +20,8 @@ def vision_of(start: Start, tower: Tower) -> Vision:
         loads_tower=True,
         frozen=frozen,
         unadapted=frozen,
+        # It hands peft the linear layers' last names, and Qwen's `proj` names the patches' convolution too.
+        reaches_trained_layers=tower.sequence == "split" and ALL_LINEAR in start.job.lora_targets,
         resizes=(ToSize(*sides),) if is_sized else (),
         limits=limits._replace(
             least_pixels=max(0, int(start.number("processor_kwargs.min_pixels", limits.least_pixels))),

@@ -22,6 +22,7 @@ def vision_of(start: Start, tower: Tower) -> Vision:
     return Vision(
         loads_tower=True,
         frozen=frozen,
+        frozen_dtype=(start.model and start.model.dtype) or "bf16",
         unadapted=(*frozen, "projector") if is_left_out else frozen,
         checkpoints_frozen_layers=False,
         frozen_backward="unquantized-lora",  # it replaces the method that would ask for that, and only peft still does

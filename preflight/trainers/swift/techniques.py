@@ -28,10 +28,16 @@ def techniques(start: Start) -> Techniques:
         rows="unpadded" if is_supervised and started.first_on(start, "packing", "padding_free") else "padded",
         skips_padding=start.is_on("padding_free"),
         ranks_per_row=ranks,
+        attention="eager" if _prefers_eager(start) else None,
         drops_prompt_logits=_drops_prompt_logits(start),
         loss="per-token" if is_supervised and computes_own_loss(start) else None,
         unmeasured=("sequence parallelism",) if ranks > 1 else (),
     )
+
+
+def _prefers_eager(start: Start) -> bool:
+    """Return whether its loader for this model asks for eager attention, in a vision tower too."""
+    return not start.job.attn and bool(start.model and start.model.model_type in ("gemma3", "gemma3_text"))
 
 
 def computes_own_loss(start: Start) -> bool:
