@@ -44,6 +44,8 @@ def caveats_for(resolved: ResolvedJob, job_footprint: JobFootprint, model: Model
         caveats.append(f"The {resolved.shape.family} family was never measured on a GPU.")
     if tower := tower_of(resolved.shape):
         caveats += _of_pictures(resolved, tower)
+    if job.generation and job.generation.has_turns:
+        caveats.append("Tools and environments were never measured, and what they need isn't checked.")
     if job.generation and job.generation.colocated:
         caveats.append("vLLM's share was never measured: it is counted from its settings.")
     elif job.generation and job.generation.uses_vllm:
@@ -70,6 +72,9 @@ def _of_pictures(resolved: ResolvedJob, tower: Tower) -> list[str]:
     pictures = resolved.job.pictures
     if not pictures:
         return ["The figure is for rows of text: images take more."]
-    return list(
-        filter(None, (pictures.note, "" if tower.measured else "This vision tower was never measured on a GPU."))
-    )
+    caveats = [pictures.note] if pictures.note else []
+    if not tower.measured:
+        caveats.append("This vision tower was never measured on a GPU.")
+    if resolved.job.task.sequences_per_row > 1:
+        caveats.append("Pairs of answers with pictures were never measured on a GPU.")
+    return caveats
