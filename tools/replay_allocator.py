@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import lzma
+from collections import defaultdict
 from typing import Any, Mapping, NamedTuple
 
 import click
@@ -26,15 +27,16 @@ class Agreement(NamedTuple):
 
 def agreement(snapshot: Mapping[str, Any]) -> Agreement:
     """Replay one history. From it come only the sizes, the new segments' addresses, and when the cache was freed."""
-    allocator = Allocator(read_settings((snapshot["settings"] or {}).get("PYTORCH_CUDA_ALLOC_CONF", "")))
+    settings = read_settings((snapshot["settings"] or {}).get("PYTORCH_CUDA_ALLOC_CONF", ""))
+    streams: dict[int, Allocator] = defaultdict(lambda: Allocator(settings))  # no two share a block
     handles: list[Handle] = []
-    reserved = peak = agreed = 0
+    reserved = peak = replayed = agreed = 0
     address = None
     for kind, value, *rest in snapshot["events"]:
         if kind == "a":
-            handles.append(allocator.allocate(value, address))
-            agreed += allocator.reserved == reserved
-            address = None
+            handles.append(streams[rest[1] if rest else 0].allocate(value, address))
+            held = sum(allocator.reserved for allocator in streams.values())
+            agreed, replayed, address = agreed + (held == reserved), max(replayed, held), None
         elif kind == "f":
             free(handles[-value])
         elif kind in _GROWTH:
@@ -42,8 +44,9 @@ def agreement(snapshot: Mapping[str, Any]) -> Agreement:
             peak = max(peak, reserved)
         elif kind in _RELEASES:
             reserved -= value
-            allocator.empty_cache()
-    return Agreement(len(handles), agreed, peak // MIB, allocator.peak_reserved // MIB)
+            for allocator in streams.values():
+                allocator.empty_cache()
+    return Agreement(len(handles), agreed, peak // MIB, replayed // MIB)
 
 
 @click.command(help=__doc__)
