@@ -22,7 +22,8 @@ ORDER = """
     lora-targets-not-found argument-removed argument-value-unknown optimizer-unknown optimizer-package-missing
     argument-schedule argument-conflict argument-is-text deepspeed-mismatch deepspeed-auto-unfilled
     deepspeed-config-refused deepspeed-offload-optimizer data-unreadable data-missing-column data-malformed-rows
-    data-ids-outside-embedding data-labels-masked data-past-positions dataset-empty no-labels batch-not-padded
+    data-ids-outside-embedding data-labels-masked data-past-positions image-tokens-cut
+    dataset-empty no-labels batch-not-padded
     not-quantized nothing-requires-grad half-weights-under-scaler load-spills-to-cpu out-of-memory host-memory
     download-space checkpoint-space rehearsal-failed rehearsal-out-of-memory rehearsal-suggested
 """

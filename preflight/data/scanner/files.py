@@ -32,7 +32,7 @@ def scan_files(order: Mapping[str, Any], tokenizer: Any, progress: Callable[[int
     `order` is what preflight.data.scan sends. `progress` is told how many bytes are done.
     """
     paths = _files_in_use(list(order["files"]))
-    search = order["pictures"]
+    search = order.get("pictures")
     pictures = search and PictureRows(search["folders"], guesses=search["guesses"], tokenizer=tokenizer)
     summary = Summary(order["embedding_rows"], pictures)
     caches: dict[str, bool] = {}  # whether each has ids outside the embedding
