@@ -50,9 +50,7 @@ def run_check(
         request, machine, model, planned_with, where, own_arguments = gather(flags, configs, where)
         request = request.with_notes(unread("command", f"the command was not read: {error}", RUN_IT))
     if rehearse is not None and machine.is_allocated:
-        raise InputError(
-            "--rehearse runs the job on this machine, so run it inside the allocation, without sbatch or srun"
-        )
+        raise InputError("this runs the job on this machine, so start it inside the allocation, without sbatch or srun")
     if own_arguments and options.command:
         from preflight.base.privacy.command import without_values_of
 

@@ -55,7 +55,8 @@ MODEL_TYPE_UNKNOWN = Problem(
 def model_type_is_known(facts: Facts) -> Iterator[Finding | Skip]:
     """This is an error where another release has the `model_type`, and a warning where none has.
 
-    A model that brings its own code is not judged here.
+    A model that brings its own code is not judged here. Where the job trusts code that the model may have, it is a
+    warning.
     """
     model, known = facts.model, names(facts.machine, "transformers", "model_types")
     if model is None or model.model_type is None or model.custom_code:
@@ -67,7 +68,10 @@ def model_type_is_known(facts: Facts) -> Iterator[Finding | Skip]:
     elif model.model_type not in known:
         wants = _wants(facts, versions_with("transformers", "model_types", model.model_type))
         message = f"{_transformers(facts)} does not recognize the model type {model.model_type}, so it can't load it."
-        if wants:
+        if wants and facts.job.trust_remote_code and model.figures_from == "table":  # its config was never seen
+            guess = "the model has no code of its own"
+            yield MODEL_TYPE_UNKNOWN.finding("warning", f"{message} It needs {wants[0]}.", wants=wants, fails_if=guess)
+        elif wants:
             yield MODEL_TYPE_UNKNOWN.finding("error", f"{message} It needs {wants[0]}.", wants=wants)
         else:
             message += f" No release up to {versions('transformers')[-1]} has that architecture."

@@ -18,6 +18,12 @@ def test_a_model_type_needs_the_release_that_added_it():
     assert "model-type-unknown" in skipped(on("99.0"), qwen3)
 
 
+def test_a_model_whose_config_was_never_seen_may_bring_the_code_that_the_job_trusts():
+    listed = LLAMA._replace(model_type="qwen3", figures_from="table")
+    assert found(on("4.50.3"), listed)["model-type-unknown"].severity == "error"
+    assert found(on("4.50.3"), listed, trust_remote_code=True)["model-type-unknown"].fails_if
+
+
 def test_attention_needs_the_release_that_added_it():
     neox = LLAMA._replace(model_type="gpt_neox")
     finding = found(on("4.41.2"), neox, attn="sdpa")["attention-unsupported"]

@@ -78,6 +78,14 @@ def test_a_script_knows_its_own_folder_and_sources_its_neighbours(tmp_path):
     assert (command.words, command.folder) == (("show", "3", "a.json", "b.json"), "jobs")
 
 
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [("16 / $N", "5"), (r"2 + $N \* 4", "14"), ("16 / 0", UNKNOWN), ("16/$N", UNKNOWN), ("16 / $(nproc)", UNKNOWN)],
+)
+def test_expr_is_worked_out_on_whole_numbers(expression, value):
+    assert ways(f"N=3; show $(expr {expression})") == {value}
+
+
 def test_only_exported_variables_reach_a_command():
     (command,) = commands_in("A=1; export B=2; C=3; export C; cd x; cd y; run", {})
     assert (command.variables, command.folder.replace("\\", "/")) == ({"B": "2", "C": "3"}, "x/y")
