@@ -242,3 +242,8 @@ def pair(name, peak=1005, step=1.1, verdict="go"):
 def test_trials_are_scored_against_their_whole_jobs(last, expected):
     rows = [row for number in range(29) for row in pair(str(number))] + pair("last", **last)
     assert expected.items() <= score.figures(score.compare(rows)).items()
+
+
+def test_the_blind_figure_is_of_each_jobs_first_trial():
+    rows = [*pair("one", verdict="no-go"), *pair("one")]
+    assert [score.compare(rows, first=first)[0].is_stopped for first in (True, False)] == [True, False]

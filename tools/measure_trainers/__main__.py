@@ -136,9 +136,10 @@ def lay_out_jobs(folder: Path, **choice: Any) -> None:
 
 @main.command()
 @click.argument("results", type=_FILE, nargs=-1, required=True)
-def score(results: Sequence[Path]) -> None:
+@click.option("--first", is_flag=True, help="Count each job's first trial, which is the blind one.")
+def score(results: Sequence[Path], first: bool) -> None:
     """Compare the trials in RESULTS with the whole jobs. The exit status is 0 where they reach their targets."""
-    compared = scoring.compare(read_rows(*results))
+    compared = scoring.compare(read_rows(*results), first=first)
     figures = scoring.figures(compared)
     click.echo("\n".join([*scoring.table(compared), json.dumps(figures)]))
     sys.exit(not figures["passes"])

@@ -24,9 +24,9 @@ class Compared(NamedTuple):
     seconds: float | None  # beyond the imports, where it had the machine to itself
 
 
-def compare(rows: Sequence[Row]) -> list[Compared]:
-    """Return each trial beside its whole job. Of two rows with one id, the later counts."""
-    latest = {row["id"]: row for row in rows if row["outcome"] != UNFINISHED}.values()
+def compare(rows: Sequence[Row], *, first: bool = False) -> list[Compared]:
+    """Return each trial beside its whole job. Of two rows with one id the later counts, or else the `first`."""
+    latest = {row["id"]: row for row in (reversed(rows) if first else rows) if row["outcome"] != UNFINISHED}.values()
     wholes = {row["job"]: row for row in latest if row["mode"] == "whole" and row["outcome"] == "trained"}
     trials = (row for row in latest if row["mode"] == "try" and (row["job"] in wholes or "recorded" in row))
     return [_compared(row, wholes.get(row["job"])) for row in trials]

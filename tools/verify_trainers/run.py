@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -42,7 +43,9 @@ def environment(python: Path, home: Path) -> dict[str, str]:
 
 def run_script(python: Path, script: str, *arguments: str | Path) -> None:
     with tempfile.TemporaryDirectory() as home:
-        subprocess.run([python, CHILD / script, *arguments], env=environment(python, Path(home)), check=True)
+        # What a trainer prints as it is imported must stay out of the rows on standard output.
+        variables = environment(python, Path(home))
+        subprocess.run([python, CHILD / script, *arguments], env=variables, stdout=sys.__stderr__, check=True)
 
 
 class Runner:

@@ -15,8 +15,8 @@ from preflight.job.command.shell.syntax import Parameter, Text, Word, bare_text
 
 BLANKS = " \t\n"
 _MATCHED_A_STEP = 10  # characters
+_SUM = re.compile(r"(0|[1-9][0-9]*)( [-+*/%] (0|[1-9][0-9]*))*")  # what `expr` and `$((...))` read alike
 _HOME = re.compile(r"^([A-Za-z_]\w*=)?~(?=/|$)")
-_SUM = re.compile(r"(?:0|[1-9]\d*)(?: [-+*/%] (?:0|[1-9]\d*))*", re.ASCII)  # `expr` and the shell agree on these
 
 
 class _Piece(NamedTuple):
@@ -173,7 +173,7 @@ class Expander:
         return pieces[1:]
 
     def _output(self, substitution: syntax.Substitution) -> str | None:
-        """Return what `$(...)` prints where that is a heredoc's text, a folder's name or a sum, and else None."""
+        """Return what `$(...)` prints where that is only a heredoc's text, a folder's name or a sum, and else None."""
         body, inner, output = substitution.body, Expander(self.state.fork()), ""
         nodes: Sequence[syntax.Node] = body.nodes if isinstance(body, syntax.Block) else (body,)
         if isinstance(body, syntax.AndOr) and all(operator == "&&" for operator, _ in body.rest):
@@ -191,8 +191,8 @@ class Expander:
             return None
         words = self.fields(command.words[1:])
         if name == "expr":
-            value = calculate(" ".join(words), self.state) if _SUM.fullmatch(" ".join(words)) else None
-            return None if value is None else f"{value}\n"
+            number = calculate(" ".join(words), self.state) if _SUM.fullmatch(" ".join(words)) else None
+            return None if number is None else f"{number}\n"
         paths = [word for word in words if word not in ("--", "-P", "-L", "-f")]
         if name == "cat":
             return None if words else self.standard_input(command.redirections)
