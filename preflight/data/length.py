@@ -96,7 +96,7 @@ def _unused_room(job: Job, data: Data) -> int:
 
 def with_row_length(job: Job, request: Request, model: Model | None, data: Data | None) -> Job:
     """Return the job with the length of its rows: their text, and their image tokens where they have pictures."""
-    tower = tower_of(model and model.shape)
+    tower, given = tower_of(model and model.shape), job
     # Without a processor the trainer takes only the text, whatever else the rows have.
     if tower and (job.images is not False or (data and data.pictures and job.origins["images"].kind == "script")):
         from preflight.data.pictures import with_pictures
@@ -108,7 +108,11 @@ def with_row_length(job: Job, request: Request, model: Model | None, data: Data 
         # With no length of its own, the tokenizer of BERT and its like cuts a text to the table of positions.
         job = job._replace(seq_len=shape.positions)
         request = request._replace(layer={**request.layer, "seq_len": Decision(shape.positions, Origin("assumed"))})
-    return job if job.pictures else _with_full_rows(with_data_length(job, request, data), data)
+    job = job if job.pictures else _with_full_rows(with_data_length(job, request, data), data)
+    is_counted = data and data.longest and not job.pictures
+    if is_counted or job.seq_len == given.seq_len or given.is_assumed("seq_len") or job.generation:
+        return job
+    return job._replace(cut_off=(given.seq_len, given.origins["seq_len"]))
 
 
 def _with_full_rows(job: Job, data: Data | None) -> Job:

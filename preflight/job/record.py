@@ -126,6 +126,7 @@ class Job(NamedTuple):
     invocation: Invocation = Invocation()
     script_traits: tuple[ScriptTrait, ...] = ()
     prompt_tokens: tuple[int, int | None] = (0, None)  # the fewest and the most in a row, as far as the data shows
+    cut_off: tuple[int, Origin] | None = None  # the length as it was set, where seq_len is our estimate of the rows
     has_full_rows: bool = False  # the data was measured, and a row is as long as seq_len
 
     @property
@@ -186,4 +187,5 @@ DERIVED_FIELDS = (
     "pictures",
     "prompt_tokens",
     "has_full_rows",
+    "cut_off",
 )

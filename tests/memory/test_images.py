@@ -90,7 +90,8 @@ def test_each_trainer_scales_a_picture_its_own_way(check, tmp_path):
 
 
 def test_the_length_is_the_rows_and_not_the_cut_off(check):
-    assert 768 < check(factory()).job.seq_len < 868
+    report = check(factory()).to_dict()
+    assert 768 < report["estimated_seq_len"] < 868 and report["job"]["seq_len"] == 8192
     assert check(axolotl()).job.seq_len > 1200  # it cuts no row that has pictures
 
 

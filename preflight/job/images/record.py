@@ -24,7 +24,7 @@ class Vision(NamedTuple):
 
     loads_tower: bool = False  # even for text, and where the text model can be loaded alone
     frozen: tuple[ModelPart, ...] = ()  # in full fine-tuning
-    frozen_dtype: str = ""  # what those keep, where the trainer casts only the trained weights to fp32
+    frozen_dtype: Literal["fp32", "fp16", "bf16"] | None = None  # where only the trained weights are cast to fp32
     unadapted: tuple[ModelPart, ...] = ()  # by LoRA, whatever its targets match
     unquantized: tuple[ModelPart, ...] = ()
     checkpointing: bool | None = None  # of the tower; None follows the job
