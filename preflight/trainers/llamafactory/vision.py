@@ -12,7 +12,7 @@ from preflight.trainers.start import Start
 
 
 def vision_of(start: Start, tower: Tower) -> Vision:
-    frozen = _frozen(start)
+    frozen, stored = _frozen(start), start.model and start.model.dtype
     # `all` stands for the names of the text's and the tower's layers, which only some projectors share.
     tower_names = {name.rpartition(".")[2] for name in tower.mlp if "tower" not in frozen}
     shares_names = any(name.rpartition(".")[2] in tower_names for name in tower.merger)
@@ -22,7 +22,7 @@ def vision_of(start: Start, tower: Tower) -> Vision:
     return Vision(
         loads_tower=True,
         frozen=frozen,
-        frozen_dtype=(start.model and start.model.dtype) or "bf16",
+        frozen_dtype="fp32" if stored == "fp32" else "fp16" if stored == "fp16" else "bf16",
         unadapted=(*frozen, "projector") if is_left_out else frozen,
         checkpoints_frozen_layers=False,
         frozen_backward="unquantized-lora",  # it replaces the method that would ask for that, and only peft still does
