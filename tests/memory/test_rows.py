@@ -9,6 +9,7 @@ import pytest
 from preflight.model.architecture.families import FAMILIES
 from tools.measure_memory.history import MIB, alive_at_peak
 from tools.measure_memory.plan import read_plans
+from tools.measure_trainers.kept import kept_configs
 from tools.memory_rows import predict, read_rows
 from tools.score_memory import error_table, errors_of, predicted_now
 
@@ -37,6 +38,8 @@ def test_most_runs_are_predicted_closely():
 
 def test_the_families_called_measured_are_those_with_runs():
     with_runs = {row["model"]["shape"]["family"] for row in RUNS}
+    configs = [files["config.json"] for files in kept_configs().values()]
+    with_runs |= {config["model_type"] for config in configs} & FAMILIES.keys()
     assert {name for name, family in FAMILIES.items() if family.measured} == with_runs
 
 

@@ -17,6 +17,7 @@ import click
 
 from preflight.machine.nvml import read_nvml
 from tools.measure_trainers import archive as archives
+from tools.measure_trainers import kept
 from tools.measure_trainers import predict as predicting
 from tools.measure_trainers import score as scoring
 from tools.measure_trainers.lay_out import lay_out
@@ -28,6 +29,7 @@ from tools.measure_trainers.workplace import Workplace
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _NEW = click.Path(path_type=Path, resolve_path=True)
+_LARGE_MISS = 0.03
 _SHARE_OF_THE_CARD = 0.95
 
 
@@ -64,19 +66,19 @@ def _chosen(
 
 @main.command()
 @click.argument("target", type=_NEW)
-@click.option("--runs", type=_FILE, required=True, help="Earlier runs, some of which are run again.")
+@click.option("--jobs", type=_FILE, help="These jobs, in place of those on which `preflight try` is scored.")
 @click.option("--models", type=_FOLDER, required=True, help="A folder for each published config.")
-@click.option("--stacks", type=_FILE, required=True, help="JSON: each stack's versions, by package.")
+@click.option("--stacks", type=_FILE, default=kept.STACKS, help="JSON: each stack's versions, by package.")
 @click.option("--present", type=_FILE, required=True, help="JSON: the versions that the GPU's machine has.")
 @click.option("--wheels", type=_NEW, required=True, help="Where wheels are kept. Missing ones are fetched.")
 @click.option("--tiny", is_flag=True, help="Tiny models and short data, to prove the commands on a CPU.")
-def pack(target: Path, runs: Path, models: Path, stacks: Path, present: Path, wheels: Path, tiny: bool) -> None:
+def pack(target: Path, jobs: Path | None, models: Path, stacks: Path, present: Path, wheels: Path, tiny: bool) -> None:
     """Write the archive. This needs torch and transformers; to fetch wheels, also the Python of the GPU's machine."""
     from tools.measure_trainers.checkpoints import describe
     from tools.measure_trainers.checkpoints.models import model_named
     from tools.measure_trainers.jobs.all import all_jobs, shortened
 
-    rows = all_jobs(read_rows(runs))
+    rows = read_rows(jobs) if jobs else all_jobs(read_rows(kept.RUNS))
     files = {archives.JOBS: as_lines(map(shortened, rows) if tiny else rows), archives.STACKS: stacks.read_bytes()}
     for name in sorted({name for row in rows for name in models_of(row).values()}):
         model = model_named(name, models)
@@ -119,9 +121,35 @@ def predict(predictions: Path, **choice: Any) -> None:
     """Append what a plain check says of each whole job to PREDICTIONS, with the commit that said it."""
     rows, unpacked, commit = _chosen(**choice), Workplace(choice["work"]).unpacked, predicting.commit()
     stacks = json.loads((unpacked / archives.STACKS).read_bytes())
+    configs = kept.configs_in(unpacked / "models", rows)
     for row in (row for row in rows if row["mode"] == "whole"):
-        said = predicting.prediction(row, stacks[row["stack"]], unpacked / "models")
-        append(predictions, as_lines([{**said, "commit": commit}]))
+        said = predicting.prediction(row, stacks[row["stack"]], configs)
+        append(predictions, as_lines([{"id": row["id"], **said, "commit": commit}]))
+
+
+@main.command()
+@click.argument("archive", type=_FILE)
+@click.argument("results", type=_FILE, nargs=-1, required=True)
+@click.option("--predictions", type=_FILE, multiple=True, help="What `predict` said before these jobs ran.")
+def keep(archive: Path, results: Sequence[Path], predictions: Sequence[Path]) -> None:
+    """Add the whole jobs in RESULTS to measurements/."""
+    with tempfile.TemporaryDirectory() as unpacked:
+        archives.unpack(archive, Path(unpacked))
+        kept.keep(read_rows(*results), read_rows(*predictions), Path(unpacked, "models"))
+
+
+@main.command()
+def compare() -> None:
+    """Compare a plain check with the runs in measurements/, and print the large misses and the manual's figures."""
+    runs, stacks, configs = read_rows(kept.RUNS), json.loads(kept.STACKS.read_bytes()), kept.kept_configs()
+    said = {run["id"]: predicting.prediction(run, stacks[run["stack"]], configs) for run in runs}
+    for run in runs:
+        miss = kept.miss(run, said[run["id"]]) if "measured" in run else 0
+        if abs(miss) > _LARGE_MISS or kept.is_wrong(run, said[run["id"]]):
+            click.echo(f"{run['id']}: {run['outcome']}, {miss:+.1%}, {said[run['id']]}")
+    if blind := [run for run in runs if "predicted" in run]:
+        click.echo(f"before the run: {kept.figures(blind, {run['id']: run['predicted'] for run in blind})}")
+    click.echo(f"now: {kept.figures(runs, said)}")
 
 
 @main.command("lay-out")

@@ -1,0 +1,29 @@
+"""A plain check against the real trainers' commands, as they ran on a GPU."""
+
+import json
+
+import pytest
+
+from tools.measure_trainers import kept
+from tools.measure_trainers.predict import prediction
+from tools.measure_trainers.rows import read_rows
+
+STACKS, CONFIGS = json.loads(kept.STACKS.read_bytes()), kept.kept_configs()
+# Without the tokenizer, a short row's length is an estimate.
+TOLERANCE, TOLERANCE_OF_ESTIMATED_ROWS = 0.05, 0.12
+
+
+@pytest.mark.parametrize("run", read_rows(kept.RUNS), ids=lambda run: run["id"])
+def test_a_run_is_predicted(run):
+    said = prediction(run, STACKS[run["stack"]], CONFIGS)
+    assert not kept.is_wrong(run, said), said
+    if "measured" in run:
+        tolerance = TOLERANCE_OF_ESTIMATED_ROWS if run["stack"] == "swift" else TOLERANCE
+        assert abs(kept.miss(run, said)) <= tolerance, said
+
+
+def test_no_figure_and_a_wrong_verdict_count_against_the_check():
+    trained = {"id": "a", "outcome": "trained", "measured": {"peak_allocated_mib": 100}}
+    runs = [trained, {**trained, "id": "b"}, {"id": "c", "outcome": "oom"}]
+    said = {"a": {"verdict": "no-go", "peak_allocated_mib": 90}, "b": {"verdict": "unknown"}, "c": {"verdict": "go"}}
+    assert kept.figures(runs, said) == "3 | 2 | 55.0% | 100.0% | 100.0% | 2"
