@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Iterator, NamedTuple
 
 from preflight.job.record import Job
+from preflight.job.settings import DEVICE_MAP
 from preflight.machine.cards import common_cards
 from preflight.machine.record import Gpu, Machine
 from preflight.memory.estimate import estimate_memory
@@ -50,12 +51,12 @@ def _on_more_cards(job: Job, model: Model) -> Iterator[Job]:
         yield job
         return
     yield job
+    way = "zero3" if job.method == "full" or (job.generation and job.quant == "none") else DEVICE_MAP
+    takes_map = not (job.deepspeed or job.generation) and "labels-not-moved" not in model.traits
     if job.strategy in _SHARDED or job.device_map:
         spread = job
-    elif job.method == "full" and job.trainer_spec.takes_change(job, {"parallel": "zero3"}):
-        spread = job._replace(strategy="zero3")
-    elif job.method != "full" and not job.deepspeed and "labels-not-moved" not in model.traits:
-        spread = job._replace(strategy=None, device_map=True)
+    elif job.trainer_spec.takes_change(job, {"parallel": way}) and (way != DEVICE_MAP or takes_map):
+        spread = job._replace(strategy=None, device_map=True) if way == DEVICE_MAP else job._replace(strategy="zero3")
     else:
         return
     yield from (spread._replace(gpus=count) for count in COUNTS if count > job.gpus)
