@@ -15,11 +15,11 @@ from preflight.job.formats.datasets import find_named, read_data
 from preflight.job.formats.documents import read_document
 from preflight.job.formats.keys import Key, read_keys, unknown_keys
 from preflight.job.formats.reading import Reading, plain_key
-from preflight.job.invocation import Invocation
+from preflight.job.invocation import STRATEGY_KEYS, Invocation
 from preflight.job.layer import ABSENT_DEEPSPEED, Decision, Request
 from preflight.job.record import Origin
 from preflight.job.settings import LORA_SETTINGS
-from preflight.job.values import BareExponent
+from preflight.job.values import BareExponent, WithRepeatedKeys
 from preflight.trainers import PLAIN_TRAINER, all_trainers, trainer_named
 
 Config = Mapping[str, Any]
@@ -30,7 +30,6 @@ _OTHER_FILES = {
     "packages": "a machine file; pass it with --machine",
     "verdict": "a report; pass it with --machine",
 }
-_STRATEGY_KEYS = ("eval_strategy", "evaluation_strategy", "save_strategy", "logging_strategy")
 _SCRIPT_PREFIXES = ("use_", "load_in_", "dataset_", "enable_liger_", "liger_")
 _NONE: Config = MappingProxyType({})
 
@@ -106,8 +105,7 @@ def _read_settings(path: str) -> dict[str, Any]:
     for key, description in _OTHER_FILES.items():
         if key in config:
             raise InputError(f"--config takes a job's settings, and {path} is {description}")
-    # YAML reads a bare `no` as false.
-    return {key: "no" if value is False and key in _STRATEGY_KEYS else value for key, value in config.items()}
+    return config
 
 
 def _read(
@@ -121,6 +119,10 @@ def _read(
 ) -> tuple[Request, Request]:
     """Return what the file says, and what the DeepSpeed config that it names says."""
     file_name, folder = os.path.basename(path), os.path.dirname(path) or os.curdir
+    # YAML reads a bare `no` as false.
+    bare_noes = tuple(key for key in STRATEGY_KEYS if config.get(key) is False)
+    repeated = tuple(map(plain_key, config.repeated)) if isinstance(config, WithRepeatedKeys) else ()
+    config = {**config, **dict.fromkeys(bare_noes, "no")}
     reading = Reading(config, Origin("file", file_name), overrides, start=start, is_parsed=is_parsed)
     if accelerate.is_accelerate(config):
         return read_launcher_config(reading, folder)
@@ -135,6 +137,8 @@ def _read(
     if trainer and trainer_named(trainer).commands:
         reading.decide("trainer", trainer, "the keys")
     request = _read_job(reading, folder, trainer, taken)
+    if request.invocation.keys:
+        request = request._replace(invocation=request.invocation._replace(bare_noes=bare_noes, repeated=repeated))
     return request if trainer else _for_unseen_script(request, file_name), _named_deepspeed(
         reading, "deepspeed", folder, trainer
     )

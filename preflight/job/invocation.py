@@ -32,6 +32,7 @@ class Refusal(NamedTuple):
     meant: str = ""  # the right key for that one, which is then not reported as missing
 
 
+STRATEGY_KEYS = ("eval_strategy", "evaluation_strategy", "save_strategy", "logging_strategy")
 CONFIG_WORD, STRAY_WORD = "CONFIG", "WORD"  # the spellings of a command's words that belong to no key
 
 
@@ -113,6 +114,9 @@ class Invocation(NamedTuple):
     optional: tuple[str, ...] = ()  # keys that only some branches of a shell script give; they are not among `keys`
     options: tuple[Option, ...] = ()  # the command's, in order
     bare_exponents: tuple[str, ...] = ()  # the config's keys with a number such as `1e-4`, which PyYAML takes for text
+    bare_noes: tuple[str, ...] = ()  # the config's strategies with `no` and no quotes, which YAML takes for false
+    repeated: tuple[str, ...] = ()  # the keys that the config has more than once
+    mistaken: str = ""  # the command as typed, where the trainer has none such; `program` is then the nearest one
 
     @property
     def is_module(self) -> bool:

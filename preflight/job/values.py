@@ -75,6 +75,12 @@ class BareExponent(float):
     """A number that YAML writes as in `1e-4`. Without a dot and a sign in the exponent, PyYAML takes it for text."""
 
 
+class WithRepeatedKeys(dict):  # type: ignore[type-arg]
+    """A YAML document that gives some keys more than once. Each has its last value."""
+
+    repeated: tuple[str, ...] = ()
+
+
 class Switch(NamedTuple):
     metavar: str = ""
 

@@ -106,8 +106,21 @@ class Start(NamedTuple):
 TrainerRule = Callable[[Start], Iterable[Refusal]]
 
 
+def _wrong_command(start: Start) -> Refusal:
+    from preflight.libraries.parsers.facts import versions
+
+    trainer, meant = start.job.trainer_spec, start.invocation.program
+    version = start.machine.packages.get(trainer.package)
+    doubt = "" if version in versions(trainer.package) else f"this {trainer.title} hasn't added that command"
+    message = f"{trainer.title} has no command `{start.invocation.mistaken:.80}`."
+    return Refusal("key", message, f"Did you mean `{meant}`?", fails_if=doubt)
+
+
 def refusals_at(start: Start) -> Iterator[Refusal]:
     """Yield all that the job's trainer would refuse."""
+    if start.invocation.mistaken:  # the other rules are about another command
+        yield _wrong_command(start)
+        return
     package = start.job.trainer_spec.package
     yield from (refusal for refusal in start.invocation.refusals if start.at_least(package, *refusal.since))
     for module in start.job.trainer_spec.rules:

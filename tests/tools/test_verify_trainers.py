@@ -30,6 +30,12 @@ OPTIONS = {
 }
 
 
+def assert_verdict_agrees(row):
+    """A run that fails is no-go. One that trains is go, or unknown where a part of it isn't modelled."""
+    judged = judge(row, package_lists()[row["stack"]])
+    assert judged.verdict in {"ok": ("go", "unknown"), "fail": ("no-go",)}[row["outcome"]], str(judged)
+
+
 @pytest.fixture(scope="module")
 def stored():
     return read_rows(ROWS)
@@ -68,6 +74,15 @@ def test_the_real_trainer_does_what_the_rows_say(runner, stored, kind):
     for row in last_of_each.values():
         result = runner.run(row["command"], row["files"])
         assert (result["outcome"], result["error"]) == (row["outcome"], row["error"]), row["id"]
+        assert_verdict_agrees(row)
+
+
+@pytest.mark.parametrize("stack", STACKS)
+def test_verdicts_agree_with_a_sample_of_the_runs(stored, stack):
+    rng = random.Random(0)
+    for outcome in ("ok", "fail"):
+        for row in rng.sample([row for row in stored if (row["stack"], row["outcome"]) == (stack, outcome)], 3):
+            assert_verdict_agrees(row)
 
 
 @pytest.mark.parametrize(

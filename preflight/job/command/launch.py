@@ -48,7 +48,11 @@ def parse_command(command: str | Sequence[str]) -> Launch:
     refuse_if_too_long(sum(map(len, words)))
     if len(words) == 1 and not os.path.isfile(words[0]):
         return _Search().in_text(as_bash(*pasted_text(words[0])), (), Launch(), 0)
-    return _Search().in_words(pasted_words(words), Launch(), 0)
+    launch = _Search().in_words(pasted_words(words), Launch(), 0)
+    if "\\" in words:
+        reason = "the command has a backslash as a word of its own, which the program would refuse if it got it"
+        return launch.with_gap(reason, "Delete it, or put it at the very end of a line that goes on.")
+    return launch
 
 
 class _Search:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
+from preflight.job.command.mistaken import meant_command
 from preflight.job.command.options import leading_options
 from preflight.job.command.prefixes import PREFIXES
 from preflight.job.command.record import PYTHON, Launch, NotTrainingError, program_name, trainer_by_command
@@ -70,6 +71,8 @@ def from_program(name: str, rest: Sequence[str], launch: Launch) -> Launch:
             return from_target(rest, launch, is_module="m" in options)
     if name in trainer_by_command():
         return launch._replace(command=name, words=tuple(rest))
+    if meant := meant_command(name):
+        return launch._replace(command=meant, mistaken=name, words=tuple(rest))
     if name not in _LAUNCHERS or launch.launcher:
         advice = f"give {supported()}" if rest or " " in name else "for a model, use --model"
         raise NotTrainingError(f"can't read a command that starts with {name!r:.60}: {advice}")

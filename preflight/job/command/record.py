@@ -50,6 +50,7 @@ class Launch(NamedTuple):
     launcher: str = ""
     options: Mapping[str, str] = MappingProxyType({})  # the launcher's
     command: str = ""  # a trainer's own, such as "trl sft"; or else there is a script
+    mistaken: str = ""  # what was typed in its place, where the trainer has no such command
     script: str = ""
     is_module: bool = False
     words: tuple[str, ...] = ()  # the trainer's or the script's arguments

@@ -32,7 +32,8 @@ def read_trainer_job(launch: Launch) -> Request:
     words = (*arguments.texts.get("config", ()), *launch.words[:1], *arguments.positional)
     typed = next((word for word in words if word.lower().endswith(CONFIG_SUFFIXES) and "=" not in word), None)
     if typed is None and not launch.words:
-        raise InputError(f"{launch.command} needs a config file or arguments")
+        instead = f"there is no {launch.mistaken}, and " if launch.mistaken else ""
+        raise InputError(f"{instead}{launch.command} needs a config file or arguments")
     path = typed and _config_path(typed, launch)
     source = FROM_COMMAND._replace(key=spec.flag_start)
     if path:
@@ -67,6 +68,7 @@ def read_trainer_job(launch: Launch) -> Request:
     given = [plain_key(key) for key in unknown if key not in launch.optional]
     invocation = request.invocation._replace(
         program=launch.command,
+        mistaken=launch.mistaken,
         launcher=launch.launcher or ("python" if launch.is_module else "srun" if "srun" in launch.prefixes else ""),
         values={key: value for key, value in request.invocation.values.items() if key not in unknown},
         typed=tuple(dict.fromkeys((*request.invocation.typed, *given))),

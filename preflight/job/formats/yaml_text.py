@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import Any
 
 import yaml
 
 from preflight.base.errors import InputError
 from preflight.base.files import DEPTH_LIMIT, as_text
-from preflight.job.values import BareExponent
+from preflight.job.values import BareExponent, WithRepeatedKeys
 
 SIZE_LIMIT_KIB = 256
 VALUE_LIMIT = 20_000  # with every alias written out
@@ -35,6 +36,15 @@ _LOOKALIKES = {
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        keys = [key for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+        counts = Counter(key.value for key in keys if key.tag == _TAG + "str" and isinstance(key, yaml.ScalarNode))
+        document = super().construct_document(node)
+        if repeated := tuple(key for key, count in counts.items() if count > 1 and isinstance(document, dict)):
+            document = WithRepeatedKeys(document)
+            document.repeated = repeated
+        return document
 
 
 def _construct_float(loader: _Loader, node: yaml.ScalarNode) -> float:

@@ -43,6 +43,7 @@ SPEC = Trainer(
         "preflight.trainers.axolotl.parser",
         "preflight.trainers.axolotl.rules",
         "preflight.trainers.axolotl.model_rules",
+        "preflight.trainers.axolotl.name_rules",
         "preflight.trainers.axolotl.plugin_rules",
         "preflight.trainers.generation",
     ),

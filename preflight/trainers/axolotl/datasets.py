@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, Iterator, Mapping
 
 from preflight.job.formats.datasets import Datasets, find_named, is_local
-from preflight.job.formats.reading import Reading
+from preflight.job.formats.reading import Reading, plain_word
+from preflight.job.invocation import Refusal
 
 _LIST_KEYS = ("datasets", "test_datasets", "pretraining_dataset")
 _FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".parquet", ".arrow", ".txt")
@@ -25,6 +27,7 @@ def dataset_files(reading: Reading, folder: str) -> Datasets:
                 reading.refusals += type_refusals(reading, key, entry, found)
             if not _may_be_prepared(reading, folder) and key != "pretraining_dataset":
                 _expect(reading, key, files)
+                reading.refusals += _absent_split(entry, f"{path} ({reading.place(key)})", found)
             if key != "test_datasets":
                 yield from ((key, file) for file in files or [path])
 
@@ -39,6 +42,19 @@ def _files(entry: Mapping[str, Any], path: str, found: str | None) -> list[str]:
     if named and found and os.path.isdir(found):
         return [str(file) for file in (named if isinstance(named, list) else [named])]
     return [path] if path else []
+
+
+def _absent_split(entry: Mapping[str, Any], place: str, found: str | None) -> Iterator[Refusal]:
+    """Yield a refusal for a split that a folder of data files doesn't have."""
+    wanted = re.split(r"\W", str(entry.get("split") or "all"))[0]
+    if wanted in ("", "all") or entry.get("data_files") or not (found and os.path.isdir(found)):
+        return
+    from preflight.job.formats.splits import splits_in_folder
+
+    splits = splits_in_folder(found)
+    if splits and wanted not in splits:
+        message = f"The folder {place} has no split {plain_word(wanted)}, only {' and '.join(splits)}."
+        yield Refusal("dataset", message, "Name one of those as its `split`.", since=(0, 10))
 
 
 def _may_be_prepared(reading: Reading, folder: str) -> bool:

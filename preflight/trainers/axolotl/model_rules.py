@@ -118,6 +118,13 @@ _ADAPTERS = (
     refuses(on("flash_attn_fuse_mlp", "use_onebitllms"), _LORA),
     refuses("flash_attn_fuse_qkv", _LORA, before=(0, 12)),
     refuses(_KERNELS, one_of("adapter", "lora"), "load_in_8bit", since=(0, 7)),
+    refuses(
+        on("unsloth_lora_mlp", "unsloth_lora_qkv", "unsloth_lora_o"),
+        "adapter",
+        fact("transformers 4.48 or later", lambda start: start.at_least("transformers", 4, 48)),
+        since=(0, 7),
+        before=(0, 17),
+    ),
     refuses(_KERNELS, "trust_remote_code", since=(0, 15)),
     refuses(_KERNELS, "peft_use_dora", since=(0, 12), before=(0, 16)),
     refuses(_KERNELS, "rl", since=(0, 10), before=(0, 16)),
@@ -171,6 +178,7 @@ _ATTENTION = (
     needs_package(_attention_is("sage"), "sageattention", since=(0, 15)),
 )
 _CHECKPOINTING = (
+    needs_package("tiled_mlp", "deepspeed", since=(0, 11)),
     refuses(
         "activation_offloading", without("gradient_checkpointing"), fix={"gradient_checkpointing": True}, since=(0, 12)
     ),

@@ -76,7 +76,13 @@ def _dialect(start: Start, schema: Schema) -> Dialect:
     launcher = "python" if start.is_on("use_ray") else start.word("launcher", "accelerate")
     if hands_on:
         flags.update(TORCHRUN_FLAGS if launcher == "torchrun" else accelerate_flags(start))
-    return dialect._replace(words="click", ignores_flags=hands_on and launcher == "python", other_flags=flags)
+    return dialect._replace(
+        words="click",
+        ignores_flags=hands_on and launcher == "python",
+        other_flags=flags,
+        # These releases write `bool | None`, which their command doesn't know for a switch.
+        switches_take_values=start.at_least("axolotl", 0, 8) and not start.at_least("axolotl", 0, 15),
+    )
 
 
 def _trains(start: Start) -> bool:

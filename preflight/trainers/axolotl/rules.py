@@ -25,7 +25,9 @@ from preflight.trainers.constraints import (
     unless,
     without,
 )
+from preflight.trainers.parsing.yaml_rules import noes_have_quotes
 from preflight.trainers.start import Start
+from preflight.trainers.training_rules import best_metric_is_computed, scheduler_has_its_options
 
 _BATCH_KEYS = ("micro_batch_size", "gradient_accumulation_steps", "batch_size")
 _EVALUATION_KEYS = ("eval_strategy", "evaluation_strategy")
@@ -107,6 +109,18 @@ def _splits_fit(start: Start) -> Iterator[Refusal]:
         yield Refusal("conflict", message, fix, fails_if="no other machine joins" if start.processes < product else "")
 
 
+def _scheduler_has_its_options(start: Start) -> Iterator[Refusal]:
+    if start.invocation.program == "axolotl train":
+        yield from scheduler_has_its_options(start, "lr_scheduler")
+
+
+def _best_metric_is_computed(start: Start) -> Iterator[Refusal]:
+    sources = ("rl", "reward_model", "process_reward_model", "plugins", "do_bench_eval", "do_causal_lm_eval")
+    evaluates = on("val_set_size", "test_datasets").find(start) and start.word("eval_strategy") != "no"
+    if evaluates and not any(map(start.is_on, sources)):
+        yield from best_metric_is_computed(start)
+
+
 def _differ(first: str, second: str) -> Condition:
     return fact(f"another number of {second}", lambda start: _count(start, first) != _count(start, second))
 
@@ -123,6 +137,9 @@ _NO_FLASH = fact("flash attention", lambda start: "flash" not in attention(start
 _SCHEDULE = (
     _batch_keys_agree,
     _stops_at_a_save,
+    _scheduler_has_its_options,
+    _best_metric_is_computed,
+    in_releases(lambda start: noes_have_quotes(start, ("eval_strategy", "save_strategy")), since=(0, 6)),
     refuses("batch_size", "gradient_accumulation_steps"),
     refuses("warmup_ratio", "warmup_steps"),
     refuses("saves_per_epoch", "save_steps"),

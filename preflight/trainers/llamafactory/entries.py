@@ -86,6 +86,10 @@ def _of_source(dataset: Dataset, path: str | None, is_remote: bool) -> Iterator[
             f"LLaMA-Factory reads files of one type that it knows, and {dataset.place} has {listed(files) or 'none'}."
         )
         yield Refusal("dataset", message, f"Keep only files of one of these types: {listed(_TYPE_BY_SUFFIX)}.")
+    elif types == {_TYPE_BY_SUFFIX[".txt"]} and (absent := [name for name in dataset.read_columns if name != "text"]):
+        message = f"A .txt file has only the column text, and for {dataset.place} LLaMA-Factory reads {listed(absent)}."
+        fix = 'If it holds JSON, rename it to end in .json or .jsonl. Else set `"columns": {"prompt": "text"}`.'
+        yield Refusal("dataset", message, fix)
 
 
 def _of_size(reading: Reading, sample: Sample, entry: Mapping[str, Any]) -> Iterator[Refusal]:

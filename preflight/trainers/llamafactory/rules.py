@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterator
 
 from preflight.job.formats.datasets import names_in
-from preflight.job.invocation import Refusal
+from preflight.job.invocation import STRATEGY_KEYS, Refusal
 from preflight.trainers.constraints import (
     ZERO3,
     above,
@@ -24,7 +24,9 @@ from preflight.trainers.constraints import (
 )
 from preflight.trainers.llamafactory.conditions import NOT_LORA, NOT_SFT, for_usual_engine, stage, tuning
 from preflight.trainers.llamafactory.launch import is_enabled
+from preflight.trainers.parsing.yaml_rules import keys_are_given_once, noes_have_quotes
 from preflight.trainers.start import Start, TrainerRule
+from preflight.trainers.training_rules import best_metric_is_computed, scheduler_has_its_options
 
 _TRAIN = "llamafactory-cli train"
 
@@ -111,6 +113,35 @@ def _limits_are_in_order(start: Start) -> Iterator[Refusal]:
             yield Refusal("conflict", message, f"Set {start.setting({high: most})}")
 
 
+def _overrides_have_quotes(start: Start) -> Iterator[Refusal]:
+    """Yield each `key=no` after a config. OmegaConf reads these values as YAML too."""
+    for option in start.invocation.options if start.invocation.file else ():
+        if option.key in STRATEGY_KEYS and option.spelling.endswith("=") and start.word(option.key) == "no":
+            message = f"{option.key}=no in the command is read as false, and a strategy must be a name."
+            fix = f'Write `{option.key}: "no"` in {start.invocation.file}, with the quotes.'
+            yield Refusal("value", message, fix, key=option.key)
+
+
+def _scheduler_has_its_options(start: Start) -> Iterator[Refusal]:
+    fills_them_in = start.word("lr_scheduler_type") == "warmup_stable_decay"
+    if start.invocation.program and start.is_on("do_train") and start.word("stage") != "ppo" and not fills_them_in:
+        yield from scheduler_has_its_options(start)
+
+
+def _best_metric_is_computed(start: Start) -> Iterator[Refusal]:
+    evaluates = start.is_on("do_train") and (start.is_on("eval_strategy") or start.is_on("evaluation_strategy"))
+    has_more = start.is_on("compute_accuracy") or start.is_on("predict_with_generate")
+    if evaluates and not has_more and start.word("stage", "sft") in ("sft", "pt"):
+        yield from best_metric_is_computed(start)
+
+
+def _old_flag_is_a_prefix(start: Start) -> Iterator[Refusal]:
+    key = "new_special_tokens"
+    if key in start.invocation.typed and not start.invocation.file and not start.word(key).endswith((".yaml", ".yml")):
+        message = f"--{key} was renamed, and is now taken as the start of --{key}_config, which names a file."
+        yield Refusal("key", message, "Write --add_special_tokens.", key=key)
+
+
 def _optimizer_rules(name: str, since: tuple[int, ...]) -> Iterator[TrainerRule]:
     used, layerwise = f"use_{name}", f"{name}_layerwise"
     yield refuses(used, tuning("lora"), fix={"finetuning_type": "full"}, since=since)
@@ -137,6 +168,12 @@ _VALUES = (
     refuses(turned_off("max_samples"), kind="value"),
     in_releases(_reads_its_config, since=(0, 9, 5), before=(0, 9, 7)),
     _is_text,
+    noes_have_quotes,
+    in_releases(_overrides_have_quotes, since=(0, 9, 3)),
+    in_releases(keys_are_given_once, since=(0, 9, 4)),
+    in_releases(_old_flag_is_a_prefix, since=(0, 9, 4)),
+    _scheduler_has_its_options,
+    _best_metric_is_computed,
     _limits_are_in_order,
     refuses(other_than("ref_model_quantization_bit", "4", "8"), kind="value"),
     refuses(other_than("reward_model_quantization_bit", "4", "8"), kind="value"),
@@ -155,6 +192,14 @@ _DATA = (
     refuses("val_size", without("dataset"), unless("do_train"), kind="missing", since=(0, 8, 3)),
     refuses("val_size", "eval_dataset", since=(0, 8, 3)),
     refuses(_EVALUATION, _NO_EVALUATION_SET, kind="missing", fix=_HOLD_OUT, since=(0, 8, 3)),
+    refuses(
+        "eval_on_start",
+        "do_train",
+        unless(_EVALUATION, stage("ppo"), "tokenized_path"),
+        _NO_EVALUATION_SET,
+        kind="missing",
+        fix=_HOLD_OUT,
+    ),
     refuses(
         "predict_with_generate",
         unless(_EVALUATION),

@@ -66,13 +66,24 @@ def _refusals_of(subject: Subject, given: Given, value: Any, field: Field, stack
         if wanted := values.count_mismatch(field, count):
             yield from _wrong_count(subject, given, wanted, count)
             return
+        if field.types == ("dict", "str"):  # argparse calls dict() with the text
+            message = f"With this transformers, {subject.title} refuses any value of {subject.place(given)}."
+            fix = "Give it in a config." if dialect.conversion != "flags" else "Upgrade transformers."
+            yield subject.refusal("value", given.key, message, fix)
+            return
         is_spread = isinstance(value, list) and (count > 1 or not given.option)
         items = value if is_spread else [value][:count]
         mismatch = values.flag_mismatch(field, items, stack, takes_none=dialect.takes_none)
     elif dialect.conversion == "pydantic" and given.option:
         # The command's text is converted on its way, so only numbers and choices are certain.
         is_plain = not any(one == "str" or one == "dict" or one.startswith("[") for one in field.types)
-        if given.option.value_count and set(field.types) - {"none"} == {"bool"} and dialect.words == "click":
+        is_switch = set(field.types) - {"none"} == {"bool"} and dialect.words == "click"
+        if is_switch and dialect.switches_take_values and "none" in field.types:
+            if not given.option.value_count:
+                message = f"{subject.place(given)} needs a value in {subject.title}."
+                yield subject.refusal("value", given.key, message, f"Write {given.spelling} true.")
+                return
+        elif is_switch and given.option.value_count:
             yield from _wrong_count(subject, given, "no value", given.option.value_count)
             return
         is_judged = is_plain and given.option.value_count == 1 and isinstance(value, (str, int, float))

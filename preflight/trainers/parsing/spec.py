@@ -38,6 +38,7 @@ class Dialect(NamedTuple):
     other_keys: Collection[str] = ()
     config_form: str = ""  # how a config must be named: "CONFIG" as the first word, or "--config CONFIG"; or any way
     takes_none: bool = False  # as a flag's value, for an optional number
+    switches_take_values: bool = False  # the flag of an optional switch needs true or false after it
     reads_exponents: bool = True  # its YAML takes `1e-4` for a number
     has_plugins: bool = False  # which may add names, and keys that are otherwise ignored
     is_extended: bool = False  # a script with fields of its own may be what reads the config

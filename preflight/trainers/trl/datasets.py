@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
+from preflight.job.formats.columns import listed
 from preflight.job.formats.reading import Reading, plain_word
 from preflight.job.formats.splits import (
     BUILDERS,
@@ -108,10 +109,22 @@ def splits_of_command(loader: Loader, name: str, machine: Machine) -> Iterator[S
             loader.refuse(message, "Delete dataset_config.")
         can_stream = is_in(machine, name, "0.19-" if name == "DPO" else "0.22-")
         streams = can_stream and reading.is_set("dataset_streaming")
+        if files and not streams:
+            _compare_columns(loader, path, files)
         yield loader.split(f"The dataset {path!r}", files, train)._replace(streams=streams)
         if evaluates:
             split = loader.split(f"The dataset {path!r}", files, test, 'set eval_strategy to "no"')
             yield split._replace(name=f"The {plain_word(test)} split of {path!r}", is_for_training=False)
+
+
+def _compare_columns(loader: Loader, path: str, files: Files) -> None:
+    """Note a split with none of the training split's columns, to which `load_dataset` casts every split."""
+    own = columns_of(files["train"])[0] if "train" in files and len(files) > 1 else {}
+    for split in (split for split in files if own and split != "train"):
+        columns = columns_of(files[split])[0]
+        if columns and columns.keys().isdisjoint(own):
+            message = f"The {split} split of {path!r} has other columns than its train split, so it can't be loaded."
+            loader.refuse(message, f"Give every split the columns {listed(own)}.")
 
 
 def _mixture(loader: Loader, entries: list[Any], fields: Sequence[str]) -> Iterator[Split]:

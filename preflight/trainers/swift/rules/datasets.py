@@ -75,7 +75,9 @@ def _unsuited(start: Start, sample: Sample, has: str) -> Iterator[tuple[str, str
                 f"has the label {highest}, and classes count from 0.",
                 f"Set {start.setting({'num_labels': highest + 1})}",
             )
-    if task in _ANSWERED and not figures.get(rows.ANSWERED):
+    scale = start.word("loss_scale", "all" if start.invocation.program == "swift pt" else "")
+    learns_prompts = task == "causal_lm" and "all" in scale.split("+")
+    if task in _ANSWERED and not figures.get(rows.ANSWERED) and not learns_prompts:
         yield (
             f"has no answers that ms-swift finds, so nothing would be learned. {has}",
             _map(start, {"COLUMN": "response"}),

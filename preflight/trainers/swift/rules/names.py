@@ -8,11 +8,14 @@ from typing import Iterable, Iterator
 
 from preflight.job.formats.reading import plain_word
 from preflight.job.invocation import Refusal
+from preflight.trainers.constraints import one_of, refuses
+from preflight.trainers.parsing.yaml_rules import keys_are_given_once, noes_have_quotes
 from preflight.trainers.start import Start
 from preflight.trainers.swift import started
 from preflight.trainers.swift.keys import ATTENTION
 from preflight.trainers.swift.presets import DEEPSPEED_PRESETS
 from preflight.trainers.swift.started import since, words
+from preflight.trainers.training_rules import scheduler_has_its_options
 
 # Those of all releases together.
 _LOSSES = {
@@ -27,6 +30,9 @@ _LOSSES_OF_OTHER_TASKS = {
 }
 _FIRST_WEIGHTS = "true false gaussian pissa olora loftq lora-ga lora_ga eva corda orthogonal mica"
 _METRICS = "loss token_acc seq_acc runtime samples_per_second steps_per_second"
+# How the templates' names start, for owners that publish one family.
+_TEMPLATES_BY_OWNER = {"qwen": ("qwen", "qwq", "qvq"), "meta-llama": ("llama",)}
+_ANY_FAMILY = ("default", "chatml", "dummy")
 _JSON_KEYS = ("columns", "model_kwargs", "gradient_checkpointing_kwargs", "lr_scheduler_kwargs")
 
 
@@ -103,7 +109,34 @@ def sections_are_json(start: Start) -> Iterator[Refusal]:
         )
 
 
+def template_suits_the_model(start: Start) -> Iterator[Refusal]:
+    """Yield a doubt only: some templates work with any model, and others need their own tokenizer or processor."""
+    model, template = start.model, start.word("template")
+    families = _TEMPLATES_BY_OWNER.get(model.name.lower().rpartition("/")[0]) if model else None
+    if not (model and model.shape and families and template) or started.has_plugins(start):
+        return
+    is_foreign = not template.startswith((*families, *_ANY_FAMILY))
+    if is_foreign or (not model.shape.vision_layers and "vl" not in model.name.lower() and template.endswith("_vl")):
+        message = f"{start.place('template')} is {plain_word(template)}, which is made for other models than this one."
+        fix = "Delete it, and ms-swift takes the model's own."
+        yield Refusal("conflict", message, fix, fails_if="it needs its own models' tokens or processor", key="template")
+
+
+def _reads_its_yaml(start: Start) -> Iterator[Refusal]:
+    evaluation = ["eval_strategy"] * started.has_validation_set(start)  # without one, it replaces the value
+    yield from noes_have_quotes(start, ("save_strategy", "logging_strategy", *evaluation))
+    if started.between(start, (3, 10), (4, 0, 1)):
+        yield from keys_are_given_once(start)
+
+
+def _scheduler_has_its_options(start: Start) -> Iterator[Refusal]:
+    if start.invocation.program and not started.has_plugins(start):
+        yield from scheduler_has_its_options(start)
+
+
 RULES = started.unless_megatron(
     *(attention_is_known, rope_scaling_is_known, preset_is_known, loss_suits_the_task, first_weights_are_known),
-    *(targets_are_names, best_metric_is_computed, sections_are_json),
+    *(targets_are_names, best_metric_is_computed, sections_are_json, template_suits_the_model),
+    *(_reads_its_yaml, _scheduler_has_its_options),
+    refuses(one_of("init_strategy", "orthogonal"), kind="value", before=(4, 7)),  # its table of these has a typo
 )

@@ -8,6 +8,7 @@ from typing import Iterator
 from preflight.job.invocation import Refusal
 from preflight.job.record import ALL_LINEAR
 from preflight.trainers.start import Start, TrainerRule
+from preflight.trainers.training_rules import best_metric_is_computed, checkpointing_options_are_json
 from preflight.trainers.trl.releases import DROPS_LAUNCHER_OPTIONS, DROPS_MODEL_CONFIG
 from preflight.trainers.trl.rules.scope import by, class_at, evaluates, is_command, is_within, listed
 
@@ -108,6 +109,11 @@ def _of_commands(rule: TrainerRule) -> TrainerRule:
     return lambda start: rule(start) if is_command(start) else ()
 
 
+def metric_is_computed(start: Start) -> Iterator[Refusal]:
+    if class_at(start).name == "SFT" and evaluates(start):
+        yield from best_metric_is_computed(start)
+
+
 _QUANTIZATION = ("load_in_4bit", "load_in_8bit")
 RULES = tuple(
     map(
@@ -116,6 +122,8 @@ RULES = tuple(
             command_exists,
             model_and_data_are_named,
             targets_are_names,
+            metric_is_computed,
+            checkpointing_options_are_json,
             *by("0.12-", first_evaluation_has_data),
             *by("0.22-0.23", data_is_named_once),
             *by({"Distillation": "1.10-"}, teacher_is_named),
