@@ -45,3 +45,10 @@ def write_json(path, content):
 def run_python(*arguments, cwd=ROOT, **variables):
     env = {**os.environ, "PYTHONPATH": str(ROOT), **variables}
     return subprocess.run([sys.executable, *arguments], capture_output=True, cwd=cwd, env=env, timeout=120)
+
+
+def each_key_once(text):
+    """YAML without the lines whose key comes again later, since some trainers refuse those."""
+    lines = text.splitlines(keepends=True)
+    keys = [line.partition(": ")[0] if ": " in line and line[0].isalpha() else None for line in lines]
+    return "".join(line for at, line in enumerate(lines) if not keys[at] or keys[at] not in keys[at + 1 :])

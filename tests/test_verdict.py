@@ -13,7 +13,7 @@ from preflight.rehearsal.record import Rehearsal, Stage
 from tests.job.reading import IMPORTS, write_files
 from tests.pinned.cases import AXOLOTL_QLORA, FACTORY_QLORA, FOUR_CARDS, TRL_QLORA
 from tests.rules.test_rehearsal import NEW, UNMODELLED, judged, measured
-from tests.setups import RTX_4090, write_json
+from tests.setups import RTX_4090, each_key_once, write_json
 
 MACHINE = {**FOUR_CARDS, "gpus": [RTX_4090]}
 MODEL = 'model = AutoModelForCausalLM.from_pretrained("qwen2.5-0.5b", dtype=torch.bfloat16)\n'
@@ -41,6 +41,7 @@ def check(tmp_path, monkeypatch):
 
     def check(config=None, script=None, on=None, files=None, **options):
         """The report. Judged again from its JSON, it must have the same reasons."""
+        config = config and each_key_once(config)
         write_files(tmp_path, {"job.yaml": config or "", "train.py": IMPORTS + (script or ""), **(files or {})})
         if "command" not in options and (config or script):
             options.update({"config": "job.yaml"} if config else {"command": "python train.py"})

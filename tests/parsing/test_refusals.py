@@ -5,7 +5,7 @@ import pytest
 import preflight
 from preflight.trainers.parsing.nearest import is_mistyped_key, is_mistyped_name
 from tests.rules.checking import HEALTHY
-from tests.setups import write_json
+from tests.setups import each_key_once, write_json
 
 FACTORY = {"llamafactory": "0.9.5", "transformers": "5.6.0", "trl": "0.24.0"}
 SWIFT = {"ms-swift": "4.6.0", "transformers": "5.17.0"}
@@ -41,7 +41,7 @@ def check(tmp_path, monkeypatch):
     def check(trainer, lines="", words="", packages=(), before="", **options):
         """The report. Judged again from its JSON, it must have the same reasons."""
         stack, command, job = BY_FILE[trainer]
-        (tmp_path / "job.yaml").write_text(f"{job}{lines}\n")
+        (tmp_path / "job.yaml").write_text(each_key_once(f"{job}{lines}\n"))
         machine = {**HEALTHY, "packages": {**HEALTHY["packages"], **stack, **dict(packages)}}
         how = options if "config" in options else {"command": f"{before} {command} {words}", **options}
         report = preflight.check(machine=write_json(tmp_path / "machine.json", machine), **how)

@@ -5,7 +5,7 @@ import json
 import preflight
 from tests.job.formats.test_trainers import ADAPTER, AXOLOTL, FACTORY, FSDP, LAUNCH, TRL, ZERO
 from tests.rules.checking import HEALTHY
-from tests.setups import RTX_4090, write_json
+from tests.setups import RTX_4090, each_key_once, write_json
 from tests.test_bug_reports import REPORTS
 
 FOUR_CARDS = {
@@ -22,13 +22,13 @@ ARGUMENTS = "model_name_or_path: qwen2.5-3b\nmax_seq_length: 512\nuse_lora: true
 
 CONFIGS = {
     "llamafactory-qlora": [FACTORY_QLORA],
-    "llamafactory-large-batch": [FACTORY_QLORA + "per_device_train_batch_size: 7"],
+    "llamafactory-large-batch": [each_key_once(FACTORY_QLORA + "per_device_train_batch_size: 7")],
     "llamafactory-full": [FACTORY + "finetuning_type: full"],
     "llamafactory-freeze": [FACTORY + "finetuning_type: freeze"],
-    "llamafactory-dpo": [FACTORY_QLORA + "stage: dpo\ncutoff_len: 512\nenable_liger_kernel: true"],
-    "llamafactory-ppo": [FACTORY_QLORA + "stage: ppo"],
+    "llamafactory-dpo": [each_key_once(FACTORY_QLORA + "stage: dpo\ncutoff_len: 512\nenable_liger_kernel: true")],
+    "llamafactory-ppo": [each_key_once(FACTORY_QLORA + "stage: ppo")],
     "llamafactory-unsloth": [FACTORY_QLORA + "use_unsloth: true"],
-    "llamafactory-predict": [FACTORY + PREDICTS + "per_device_eval_batch_size: 1"],
+    "llamafactory-predict": [each_key_once(FACTORY + PREDICTS + "per_device_eval_batch_size: 1")],
     "llamafactory-absent-deepspeed": [FACTORY + "deepspeed: z3.json"],
     "axolotl-qlora": [AXOLOTL_QLORA + "val_set_size: 0.1"],
     "axolotl-full": [AXOLOTL + "gradient_checkpointing: true"],

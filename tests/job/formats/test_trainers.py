@@ -8,7 +8,7 @@ import preflight
 from preflight.base.errors import InputError
 from preflight.job.configs import read_arguments, read_config
 from preflight.job.record import COMMAND, Origin
-from tests.setups import RTX_4090, write_json
+from tests.setups import RTX_4090, each_key_once, write_json
 
 FACTORY = "model_name_or_path: qwen2.5-7b\nstage: sft\ndo_train: true\nbf16: true\nper_device_train_batch_size: 1\n"
 AXOLOTL = "base_model: qwen2.5-7b\nsequence_len: 1024\n"
@@ -179,7 +179,7 @@ def test_advice_on_a_flag_is_a_flag(save, check):
     ],
 )
 def test_what_is_not_modelled_gives_no_certain_error(save, check, tmp_path, extra, severity, verdict):
-    report = check(save(f"{FACTORY}finetuning_type: full\n{extra}".replace("7b", "3b")))
+    report = check(save(each_key_once(f"{FACTORY}finetuning_type: full\n{extra}".replace("7b", "3b"))))
     again = preflight.check(machine=write_json(tmp_path / "report.json", report.to_dict()))
     for judged in (report, again):
         assert (memory_finding(judged).severity, judged.verdict) == (severity, verdict)
@@ -190,7 +190,7 @@ def test_what_is_not_modelled_gives_no_certain_error(save, check, tmp_path, extr
     ("extra", "named", "verdict"), [("use_unsloth: true", "Unsloth", "go"), ("stage: kto", "KTO", "unknown")]
 )
 def test_a_job_that_fits_goes_only_if_the_rest_saves_memory(save, check, extra, named, verdict):
-    report = check(save(f"{FACTORY}quantization_bit: 4\n{extra}"))
+    report = check(save(each_key_once(f"{FACTORY}quantization_bit: 4\n{extra}")))
     assert report.verdict == verdict
     assert named in str(report)
 
