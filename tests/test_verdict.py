@@ -75,7 +75,7 @@ def test_an_error_beats_a_gap_and_a_saving_is_no_doubt():
         {"config": FACTORY_QLORA + "plot_loss: true\nlora_alpha: 16\nswanlab_project: mine\nmystery:"},
         {"config": FACTORY_QLORA + "use_adam_mini: true\ngalore_rank: 8"},
         {"config": AXOLOTL_QLORA + "wandb_project: mine\nplugins: [axolotl.integrations.liger.LigerPlugin]"},
-        {"config": VISION},
+        {"config": VISION + "lora_qkv_kernel: false\nlora_o_kernel: false"},
         {"config": TRL_QLORA + "packing: true"},
         {"config": FACTORY_QLORA + "mystery: 1", "ignore": "unknown-key"},
         {"command": "trl sft --config job.yaml --no_remove_unused_columns --run_name $NOBODY_SET", "config": TRL_QLORA},

@@ -43,6 +43,7 @@ def conclude(assessment: Assessment) -> Report:
         live=facts.live,
         outcome={},
         job=_as_reported(facts.job),
+        estimated_seq_len=facts.job.seq_len if facts.job.cut_off else None,
         model=inputs.model,  # all of it, since another transformers may run the code that this one ignores
         data=facts.data,
         machine=facts.machine,
@@ -56,7 +57,9 @@ def conclude(assessment: Assessment) -> Report:
 
 
 def _as_reported(job: Job) -> Job:
-    """Return the job under the names that a report has for its method and its task."""
+    """Return the job under the names that a report has for its method and its task, and with its length as set."""
+    if job.cut_off:  # an estimate of the rows' length is no setting
+        job = job._replace(seq_len=job.cut_off[0], origins={**job.origins, "seq_len": job.cut_off[1]})
     return job._replace(
         method="other" if job.other_method else job.method, objective=job.task.reported_as or job.objective
     )

@@ -116,9 +116,9 @@ def with_row_length(job: Job, request: Request, model: Model | None, data: Data 
 
 
 def _with_full_rows(job: Job, data: Data | None) -> Job:
-    """Return a classifier's job as unpadded where every row is cut, since attention then gets no mask."""
+    """Return the job as unpadded where every row is cut, since attention then gets no mask."""
     is_cut = data and data.complete and data.fewest_words >= job.seq_len
-    if not (data and is_cut and job.task.labels and job.task.sequences_per_row == 1 and job.unpadded is None):
+    if not (data and is_cut and not job.generation and job.task.sequences_per_row == 1 and job.unpadded is None):
         return job
     return job._replace(unpadded=True, origins={**job.origins, "unpadded": Origin("file", data.name, "its rows")})
 

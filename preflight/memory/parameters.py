@@ -66,7 +66,8 @@ def parameter_of(weight: Weight, resolved: ResolvedJob) -> Parameter:
     dtype = "bf16" if weight.kind in ("embedding", "head") and _trl_casts_back(resolved) else widest_dtype
     if weight.kind in resolved.techniques.restored and not _upcasts(resolved):
         dtype = loaded_dtype
-    copied = job.method == "lora" and not packing and (is_score or _is_named(weight, job.modules_to_save))
+    is_classifier = is_score or weight.name.partition(".")[0].endswith("classifier")  # peft trains these whole
+    copied = job.method == "lora" and not packing and (is_classifier or _is_named(weight, job.modules_to_save))
     adapted = job.method == "lora" and not copied and _is_targeted(weight, resolved)
     adapted &= weight.part not in job.vision.unadapted
     return Parameter(

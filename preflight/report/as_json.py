@@ -20,9 +20,6 @@ SCHEMA = 1
 
 def report_to_json(report: Report) -> dict[str, Any]:
     job, cards = report.job, report.cards_that_fit
-    shown = job
-    if job.cut_off:  # an estimate of the rows' length is no setting
-        shown = job._replace(seq_len=job.cut_off[0], origins={**job.origins, "seq_len": job.cut_off[1]})
     content = {
         "schema": SCHEMA,
         "preflight": __version__,
@@ -37,9 +34,9 @@ def report_to_json(report: Report) -> dict[str, Any]:
         "memory": report.memory,
         "cards_that_fit": None if cards is None else [card.name for card in cards],
         "stack": {**report.stack._asdict(), "planned_with": report.planned_with},
-        "job": {setting.name: setting_value(shown, setting) for setting in SETTINGS},
-        "job_origins": {setting.name: setting_origin(shown, setting) for setting in SETTINGS},
-        **({"estimated_seq_len": job.seq_len} if job.cut_off else {}),
+        "job": {setting.name: setting_value(job, setting) for setting in SETTINGS},
+        "job_origins": {setting.name: setting_origin(job, setting) for setting in SETTINGS},
+        **({"estimated_seq_len": report.estimated_seq_len} if report.estimated_seq_len else {}),
         "hinges": report.hinges,
         "request": request_to_json(report.request, report.asked, job),
         "configs": {"train_args": job.train_args, "deepspeed": job.deepspeed},

@@ -22,7 +22,8 @@ def data_lines(report: Report, console: Console) -> list[str]:
     if data.pictures and (pictures := report.job.pictures):
         missing = f", {data.pictures.missing:,} not found" if data.pictures.missing else ""
         tokens = sum(picture.tokens for picture in pictures.pictures)
-        judged = f"; memory is judged on rows of {report.job.seq_len:,} tokens" if report.memory else ""
+        length = report.estimated_seq_len or report.job.seq_len
+        judged = f"; memory is judged on rows of {length:,} tokens" if report.memory else ""
         paragraphs.append(
             f"pictures: {data.pictures.opened:,} looked up{missing}; up to {tokens:,} tokens a row{judged}"
         )
@@ -47,6 +48,6 @@ def _lengths(data: Data) -> str:
 
 def _length_in_use(job: Job) -> str:
     origin = job.origins.get("seq_len")
-    if origin and origin.key == LONGEST_ROW:
+    if job.cut_off or (origin and origin.key == LONGEST_ROW):
         return f"; memory is judged on {LONGEST_ROW}"
     return f"; memory is judged on {job.seq_len:,}" + (", since rows are packed or padded" if job.fixed_length else "")

@@ -42,6 +42,7 @@ class Report:
     live: Live | None
     outcome: Mapping[str, Any]  # of a hooked run: the JSON's `measured` and `crash`
     job: Job
+    estimated_seq_len: int | None  # what memory is judged on, where that comes from characters or pictures
     model: Model | None
     data: Data | None
     machine: Machine

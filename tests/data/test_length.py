@@ -68,9 +68,14 @@ def test_a_real_length_or_the_weights_do(check, config, flags):
     assert shortage(check(config, **flags)) == "error"
 
 
+def test_rows_that_are_all_cut_need_no_padding(check):
+    assert check({"max_length": 256}, rows=words(300) + words(256)).job.unpadded
+    assert not check({"max_length": 256}, rows=words(300) + words(20)).job.unpadded
+
+
 def test_short_rows_are_told_without_a_tokenizer(check):
     report = check(rows=words(300))
-    assert (report.job.seq_len, report.memory.fit, shortage(report)) == (301, "fits", None)
+    assert (report.estimated_seq_len, report.memory.fit, shortage(report)) == (301, "fits", None)
     assert not any(reason.id == "guessed" for reason in report.reasons)
 
 
@@ -84,8 +89,8 @@ def test_a_rough_length_near_the_edge_is_neither_go_nor_an_error(check):
 def test_trl_adds_no_template_to_bare_strings(check):
     bare = check(rows=[{"prompt": "cat cat", "completion": "cat cat"}])
     turns = [{"role": "user", "content": "cat cat"}]
-    assert bare.job.seq_len == 5
-    assert check(rows=[{"prompt": turns, "completion": turns}]).job.seq_len > 48
+    assert bare.estimated_seq_len == 5
+    assert check(rows=[{"prompt": turns, "completion": turns}]).estimated_seq_len > 48
 
 
 def test_the_least_is_no_more_than_a_real_tokenizer_gives():

@@ -92,7 +92,7 @@ def test_each_trainer_scales_a_picture_its_own_way(check, tmp_path):
 def test_the_length_is_the_rows_and_not_the_cut_off(check):
     report = check(factory()).to_dict()
     assert 768 < report["estimated_seq_len"] < 868 and report["job"]["seq_len"] == 8192
-    assert check(axolotl()).job.seq_len > 1200  # it cuts no row that has pictures
+    assert check(axolotl()).estimated_seq_len > 1200  # it cuts no row that has pictures
 
 
 def test_a_trained_tower_keeps_its_layers_inputs(check):
@@ -104,7 +104,7 @@ def test_a_trained_tower_keeps_its_layers_inputs(check):
 
 def test_image_tokens_get_no_logits_under_swift(check):
     report = check(SWIFT)
-    assert report.job.seq_len - report.job.prompt_tokens[0] < 10
+    assert report.estimated_seq_len - report.job.prompt_tokens[0] < 10
     kept, dropped = check(f"{SWIFT} --use_logits_to_keep false").memory, report.memory
     assert kept.peak_allocated_mib - dropped.peak_allocated_mib > 1200 * 152064 * 4 / 2**20
 

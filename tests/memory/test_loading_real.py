@@ -41,6 +41,10 @@ def predicted(case, **settings):
 
 
 def trained(case, config):
+    if "bert" in case:  # an encoder is modelled as a classifier, whose head is trained whole
+        config.task_type = "SEQ_CLS"
+    if case == "distilbert":
+        config.exclude_modules = ["pre_classifier"]  # peft trains it whole, and fails where it is a target too
     model = peft.get_peft_model(build(config_of(case), "cpu"), config)
     return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 
@@ -88,7 +92,9 @@ def test_what_bitsandbytes_replaces(case):
     model, resolved = build(config_of(case)), resolved_job_of(case, quant="4bit")
     quantizer = Bnb4BitHfQuantizer(transformers.BitsAndBytesConfig(load_in_4bit=True), pre_quantized=False)
     quantizer._process_model_before_weight_loading(model, {"": 0}, keep_in_fp32_modules=model._keep_in_fp32_modules)
-    replaced = [module for module in model.modules() if isinstance(module, bitsandbytes.nn.Linear4bit)]
+    head = model.get_submodule("classifier") if "bert" in case else None  # it has a few rows, and is left out
+    replaced = [each for each in model.modules() if isinstance(each, bitsandbytes.nn.Linear4bit)]
+    replaced = [each for each in replaced if each is not getattr(head, "out_proj", head)]
     packed = [
         weight.numel * layers
         for weight, layers in all_weights(resolved.shape)

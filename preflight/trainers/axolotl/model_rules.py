@@ -70,7 +70,7 @@ def _kernels_find_the_attention(start: Start) -> Iterator[Refusal]:
     if {"lora-qkv", "lora-o"}.intersection(techniques(start).fusions):
         message = f"Axolotl's LoRA kernels for attention are on, and don't know {start.model.model_type} models."
         fix = f"Set {start.setting({'lora_qkv_kernel': False, 'lora_o_kernel': False})}"
-        yield Refusal("conflict", message, fix, fails_if="its kernels are those of 0.19.0, which stops there")
+        yield Refusal("conflict", message, fix, fails_if="this release looks for the attention as 0.19.0 does")
 
 
 def _attention_is(name: str) -> Condition:

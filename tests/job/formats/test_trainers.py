@@ -175,7 +175,7 @@ def test_advice_on_a_flag_is_a_flag(save, check):
         ("", "error", "no-go"),
         ("use_galore: true", "warning", "unknown"),
         ("finetuning_type: freeze", "warning", "unknown"),
-        ("stage: kto", "warning", "unknown"),
+        ("stage: kto", "error", "no-go"),
     ],
 )
 def test_what_is_not_modelled_gives_no_certain_error(save, check, tmp_path, extra, severity, verdict):
@@ -187,7 +187,7 @@ def test_what_is_not_modelled_gives_no_certain_error(save, check, tmp_path, extr
 
 
 @pytest.mark.parametrize(
-    ("extra", "named", "verdict"), [("use_unsloth: true", "Unsloth", "go"), ("stage: kto", "KTO", "unknown")]
+    ("extra", "named", "verdict"), [("use_unsloth: true", "Unsloth", "go"), ("finetuning_type: oft", "OFT", "unknown")]
 )
 def test_a_job_that_fits_goes_only_if_the_rest_saves_memory(save, check, extra, named, verdict):
     report = check(save(each_key_once(f"{FACTORY}quantization_bit: 4\n{extra}")))
