@@ -76,5 +76,5 @@ def _of_pictures(resolved: ResolvedJob, tower: Tower) -> list[str]:
     if not tower.measured:
         caveats.append("This vision tower was never measured on a GPU.")
     if resolved.job.task.sequences_per_row > 1:
-        caveats.append("Pairs of answers with pictures were never measured on a GPU.")
+        caveats.append("Pairs of answers with pictures were measured only once on a GPU.")
     return caveats
