@@ -17,8 +17,10 @@ from preflight.job.record import DERIVED_FIELDS, Job, Origin
 from preflight.job.settings import AUTO
 from preflight.machine.record import Machine
 from preflight.machine.visible import visible_gpus
+from preflight.model.architecture.families import FAMILIES
 from preflight.model.architecture.tower_layout import tower_of
 from preflight.model.record import Model
+from preflight.tasks import ENCODERS_TASK
 from preflight.trainers import PLAIN_TRAINER, trainer_named, training_arguments
 
 _ASSUMED = Origin("assumed")
@@ -32,6 +34,7 @@ def resolve_job(request: Request, machine: Machine, model: Model | None) -> Job:
     said = {**said, **_checkpoint_quantization(model)}
     if "prefix_len" in said:
         said.setdefault("method", Decision("prefix", said["prefix_len"].origin))
+    said = {**_task_of_an_encoder(request, model), **said}
     said = {**_parallelism(said, len(cards)), **said}
     said = {**_deepspeed_batch(request, said), **said}
     card_half = best_half(cards[: said["gpus"].value])
@@ -104,6 +107,15 @@ def _checkpoint_quantization(model: Model | None) -> Layer:
         "quant": Decision("8bit" if model.quantization.bits == 8 else "4bit", origin),
         "double_quant": Decision(model.quantization.double_quant, origin),
     }
+
+
+def _task_of_an_encoder(request: Request, model: Model | None) -> Layer:
+    """Return an encoder's usual task, where flags alone describe the job. It can't learn to continue a text."""
+    is_encoder = model and model.shape and FAMILIES[model.shape.family].is_encoder
+    has_only_flags = all(said.origin.kind == "flag" for said in request.layer.values()) and not request.unread
+    trains = "method" not in request.layer or request.layer["method"].value != "inference"
+    is_assumed = is_encoder and has_only_flags and trains and "trainer" not in request.layer
+    return {"objective": Decision(ENCODERS_TASK, _ASSUMED)} if is_assumed else {}
 
 
 def _parallelism(said: Layer, visible_cards: int) -> Layer:

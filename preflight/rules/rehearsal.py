@@ -121,7 +121,8 @@ OUT_OF_MEMORY = REHEARSAL_OUT_OF_MEMORY.id
 def rehearsed_memory(facts: Facts) -> Iterator[Finding]:
     """This is an error, drawn from the memory of a few layers and extrapolated to all of them.
 
-    It is a warning where the job is within a tenth of the limit, or where its batch and length were assumed.
+    It is a warning where the job is within a tenth of the limit, where its batch and length were assumed, or where
+    a stand-in ran in the place of its trainer.
     """
     rehearsal, job, gpus = facts.rehearsal, facts.job, facts.setup.gpus
     if rehearsal is None or not gpus or gpus[0].free_mib is None:
@@ -141,13 +142,15 @@ def rehearsed_memory(facts: Facts) -> Iterator[Finding]:
         is_over, in_loading = True, rehearsal.overflowed_in == "load"
     is_a_guess = job.is_assumed("dtype") if in_loading else job.is_assumed("batch_size") and job.is_assumed("seq_len")
     is_certain = is_over and (rehearsal.tried is not None or not is_a_guess or (in_loading and job.dtype != "fp32"))
+    is_stand_in = not (rehearsal.tried or job.trainer_spec.is_rehearsed)  # the trainer has kernels of its own
+    guess = f"{job.trainer_spec.title} needs as much as the rehearsal" if is_stand_in else ASSUMED_SETTINGS
     fix = _SHRINK_WEIGHTS if in_loading else REHEARSAL_OUT_OF_MEMORY.fix
     message = f"{message}; {free / 1024:.1f} GiB is free."
     yield REHEARSAL_OUT_OF_MEMORY.finding(
-        "error" if is_certain else "warning",
+        "error" if is_certain and not is_stand_in else "warning",
         message,
         fix,
-        fails_if=ASSUMED_SETTINGS if is_over else "its memory fragments",
+        fails_if=guess if is_over else "its memory fragments",
     )
 
 

@@ -22,7 +22,7 @@ TASKS = {
     "cpo": "preflight.tasks.cpo",
     "prm": "preflight.tasks.prm",
 }
-DEFAULT_TASK, OTHER_TASK = "sft", "other"
+DEFAULT_TASK, OTHER_TASK, ENCODERS_TASK = "sft", "other", "classification"
 
 
 def task_named(name: str) -> Task:

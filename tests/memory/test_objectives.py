@@ -179,6 +179,12 @@ def test_a_classifier_has_no_padding_where_every_row_is_cut(check, words, unpadd
     assert check({"rows.jsonl": rows}, **job).job.unpadded is unpadded
 
 
+def test_flags_alone_make_an_encoder_a_classifier(check):
+    report = check(model="bert-base-uncased", method="full")
+    assert (report.verdict, report.job.objective, report.job.is_assumed("objective")) == ("go", "classification", True)
+    assert "classification" in str(report)
+
+
 @pytest.mark.parametrize("job", [{"objective": "sft"}, {"objective": "embedding"}, {"method": "inference"}])
 def test_an_encoder_has_a_figure_only_as_a_classifier(check, job):
     report = check(model="bert-base-uncased", **job)

@@ -23,7 +23,7 @@ def _in_a_folder(tmp_path, monkeypatch):
 def axolotl(tmp_path):
     def check(changes="", cards=1):
         base = {**test_axolotl.BASE, "sequence_len": 2048, "gradient_checkpointing": True}
-        files = {"data/rows.jsonl": lines(LONG)}
+        files = {"data/rows.jsonl": lines(LONG) + lines(QUESTION)}
         return check_in(tmp_path, base, changes, files, command=test_axolotl.TRAIN, packages=AXOLOTL, cards=cards)
 
     return check
@@ -184,6 +184,13 @@ def test_a_batch_without_padding_is_only_a_bound(unsloth):
 
 def test_releases_of_unsloth_before_its_chunked_loss_stay_a_gap(unsloth):
     assert "Unsloth's kernels" in unsloth(packages={"unsloth": "2025.7.1"}).job.unmodelled
+
+
+@pytest.mark.parametrize(("objective", "verdict"), [("sft", "go"), ("dpo", "unknown")])
+def test_a_task_that_unsloth_rewrites_is_no_promise(tmp_path, objective, verdict):
+    machine = machine_file(tmp_path, (A100,), **NEWEST)
+    report = preflight.check(model="qwen2.5-0.5b", trainer="unsloth", objective=objective, machine=machine)
+    assert report.verdict == verdict
 
 
 def test_a_checkpoint_that_the_trainer_unpacks_is_judged_in_16_bits(axolotl):

@@ -88,6 +88,12 @@ def test_the_rehearsal_answers_for_an_architecture_that_is_not_modelled(tmp_path
     assert f"Will it train? {answer}: needs" in str(report)
 
 
+def test_a_stand_in_that_runs_out_says_nothing_certain_of_another_trainer(tmp_path):
+    flags = {"model": write_json(tmp_path / "config.json", UNMODELLED), "batch_size": 2, "trainer": "unsloth"}
+    report = judged(tmp_path, {**NEW, "packages_complete": False}, flags, measured(14000))
+    assert "rehearsal-out-of-memory" in ids(report, "warning")
+
+
 def test_the_measurement_stands_beside_the_prediction(tmp_path):
     assert "train 4.9 GiB (predicted" in str(judged(tmp_path, WORKING, QLORA, measured(5000)))
 

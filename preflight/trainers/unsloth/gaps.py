@@ -21,7 +21,9 @@ def needs_fp32(model: Model) -> bool:
 
 
 def gaps_in(job: Job, machine: Machine, model: Model | None) -> Iterator[Gap]:
-    if not (is_modelled_release(machine) and takes_own_loss(job)):
+    if job.trains and not takes_own_loss(job):  # it rewrites TRL's class, and no run shows that this only saves
+        yield not_modelled(f"{job.task.title} as Unsloth computes it", saves_from="training")
+    elif not (is_modelled_release(machine) and job.trains):
         yield not_modelled("Unsloth's kernels", only_saves=True, saves_from="training")
     if is_on(job.train_args, "activation_offloading"):
         yield not_modelled("TRL's activation offloading under Unsloth", saves_from="training")
