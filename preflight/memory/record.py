@@ -7,6 +7,7 @@ from typing import Literal, Mapping, NamedTuple
 Fit = Literal["fits", "tight", "no", "unknown"]
 Phase = Literal["load", "prepare", "train"]
 MEASURED = "the trial's steps"  # the `peak_moment` of an estimate that `preflight try` measured
+GATHERING = "gathering the weights"  # the `peak_moment` at which ZeRO-3 holds a whole model, to generate
 
 
 class Advice(NamedTuple):

@@ -12,7 +12,7 @@ from preflight.machine.record import Gpu
 from preflight.memory.advice import at_least, smallest_job, with_advice
 from preflight.memory.allocator.settings import VARIABLE
 from preflight.memory.estimate import estimate_memory
-from preflight.memory.record import MEASURED, Advice, Estimate
+from preflight.memory.record import GATHERING, MEASURED, Advice, Estimate
 from preflight.rules.facts import Facts
 from preflight.rules.problem import ASSUMED_SETTINGS, Problem
 from preflight.rules.registry import rule
@@ -109,6 +109,8 @@ def _out_of_memory(facts: Facts, estimate: Estimate, available_mib: int, bound: 
     elif any(gap.leaves_out and gap.saves_from in phases for gap in facts.job.gaps):
         fails_if = "what isn't modelled saves too little"
         sentences.append(f"This leaves out {'; '.join(facts.job.unmodelled)}.")
+    elif estimate.peak_moment == GATHERING and estimate.load_fit != "no":
+        fails_if = "ZeRO-3 gathers the weights as its source suggests, which was never measured"
     elif facts.job.bounds and _may_fit(facts, at_least(facts.job)):
         fails_if = " and ".join(bound.holds_if for bound in facts.job.bounds)
         sentences.append(f"That holds if {fails_if}.")

@@ -14,6 +14,7 @@ from preflight.memory.network.fused_losses import trl_loss
 from preflight.memory.network.head import Head, logits_of
 from preflight.memory.network.model import run_body
 from preflight.memory.passes import Passes
+from preflight.memory.record import GATHERING
 from preflight.memory.resolved_job import ResolvedJob
 from preflight.memory.trace import ops
 from preflight.memory.trace.autograd import Tape, Tensor, apply, record
@@ -71,7 +72,7 @@ def _before(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger) -> None
 def _complete_and_score(resolved: ResolvedJob, modules: ModuleGroup, ledger: Ledger, rows: int, batch: int) -> None:
     job, generation = resolved.job, _generation(resolved)
     tape = Tape(ledger, resolved.autocast, records=False)
-    ledger.moment = "gathering the weights"
+    ledger.moment = GATHERING
     gathered = generation.gathered_share * _weights(resolved) if job.strategy == "zero3" else 0
     whole = tape.block(max(0, int(gathered) - ledger.live.get("weight_copies", 0)), "weight_copies")
     if not generation.uses_vllm:

@@ -61,6 +61,7 @@ VARIABLES = (
     *read_elsewhere("NNODES NPROC_PER_NODE SWIFT_SINGLE_DEVICE_MODE"),
     *read_elsewhere("IMAGE_MAX_TOKEN_NUM IMAGE_MIN_TOKEN_NUM MAX_PIXELS MIN_PIXELS"),
     Key("ROOT_IMAGE_DIR", read=_read_picture_folder),
+    *saves_memory("its loss in chunks", "CELOSS_PARALLEL_SIZE"),
     # These are for video, or for models that aren't modelled.
     *harmless("""
         FPS FPS_MAX_FRAMES FPS_MIN_FRAMES INPUT_SIZE MAX_NUM MAX_SLICE_NUMS VIDEO_MAX_PIXELS VIDEO_MAX_TOKEN_NUM

@@ -207,3 +207,18 @@ def test_the_prompt_gets_no_logits_unless_it_is_learnt(swift):
         return report.memory.breakdown["logits"]
 
     assert logits("") < 0.3 * logits("--use_logits_to_keep false") == 0.3 * logits("--loss_scale all")
+
+
+@pytest.mark.parametrize(("variable", "verdict"), [("", "no-go"), ("CELOSS_PARALLEL_SIZE=2048", "unknown")])
+def test_a_loss_in_chunks_may_save_a_job_that_runs_out(swift, variable, verdict):
+    flags = "--packing true --attn_impl flash_attn --max_length 32768 --per_device_train_batch_size 8"
+    report = swift(f"{variable} swift sft JOB {flags}", packages={"flash-attn": "2.8.3"})
+    assert (report.verdict, [reason.id for reason in report.reasons]) == (verdict, ["out-of-memory"])
+
+
+def test_a_shortage_only_as_zero3_gathers_the_weights_is_no_error(swift):
+    job = "--rlhf_type grpo --model Qwen/Qwen2.5-14B-Instruct --dataset owner/chats --reward_funcs format"
+    flags = "--deepspeed zero3 --num_generations 8 --max_completion_length 16 --use_vllm true --vllm_mode server"
+    report = swift(f"NPROC_PER_NODE=8 swift rlhf {job} {flags}", cards=8, packages={"vllm": "0.11.0"})
+    (shortage,) = [finding for finding in report.findings if finding.id == "out-of-memory"]
+    assert (shortage.severity, "never measured" in shortage.fails_if) == ("warning", True)
