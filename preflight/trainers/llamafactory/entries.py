@@ -77,7 +77,7 @@ def _of_source(dataset: Dataset, path: str | None, is_remote: bool) -> Iterator[
     if not split.startswith(("train", "all")):
         message = f"Local files have only the split train, and {dataset.place} asks for {plain_word(split)}."
         yield Refusal("dataset", message, 'Delete its `"split"`.', since=(0, 8, 3))
-    if not os.access(path, os.R_OK):
+    if not (os.path.exists(path) and os.access(path, os.R_OK)):  # `access` raises for a name that no file can have
         return
     files = sorted(os.listdir(path)) if os.path.isdir(path) else [os.path.basename(path)]
     types = {_TYPE_BY_SUFFIX.get(os.path.splitext(file)[1]) for file in files}
