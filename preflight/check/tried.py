@@ -13,12 +13,11 @@ from preflight.memory.estimate import fit_of
 from preflight.memory.record import MEASURED, Estimate, GpuNeed, Phase
 from preflight.rules.known_bad import MEMORY_IDS
 from preflight.rules.memory import OUT_OF_MEMORY
+from preflight.rules.rehearsal import EXTRAPOLATION_ERROR, FRAGMENTATION_SHARE
 
 if TYPE_CHECKING:
     from preflight.rehearsal.record import Rehearsal
 
-_ERROR = 0.03  # of the straight line, at worst; a prediction this close is right about the job's parts and advice
-_FRAGMENTATION = 0.1  # where no prediction says what is in memory
 # The gaps that are about the machine, and not about the job.
 _OF_THE_MACHINE = (
     "no-gpu",
@@ -57,8 +56,8 @@ def measured_estimate(predicted: Estimate | None, setup: Setup, rehearsal: Rehea
     if memory is None or not gpus:
         return predicted
     peak = memory.peak_allocated_mib
-    agreed = predicted if predicted and abs(predicted.peak_allocated_mib - peak) <= _ERROR * peak else None
-    fragmentation = agreed.fragmentation_mib if agreed else round(peak * _FRAGMENTATION)
+    agreed = predicted if predicted and abs(predicted.peak_allocated_mib - peak) <= EXTRAPOLATION_ERROR * peak else None
+    fragmentation = agreed.fragmentation_mib if agreed else round(peak * FRAGMENTATION_SHARE)
     context = predicted.context_mib if predicted else context_mib(gpus[0])
     cards = [*gpus, *gpus[-1:] * len(memory.per_gpu_mib)]
     per_gpu = tuple(
@@ -67,7 +66,7 @@ def measured_estimate(predicted: Estimate | None, setup: Setup, rehearsal: Rehea
             mib,
             mib + context + fragmentation,
             gpu.free_mib,
-            fit_of(round(mib * (1 - _ERROR)) + context, mib + context + fragmentation, gpu.free_mib),
+            fit_of(round(mib * (1 - EXTRAPOLATION_ERROR)) + context, mib + context + fragmentation, gpu.free_mib),
         )
         for gpu, mib in zip(cards, memory.per_gpu_mib or (peak,))
     )

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 SOURCES = ("https://github.com/huggingface/transformers/blob/main/src/transformers/trainer.py",)
 
-_EXTRAPOLATION_ERROR = 0.03
-_FRAGMENTATION = 0.1
+EXTRAPOLATION_ERROR = 0.03  # of the straight line through two depths, at worst
+FRAGMENTATION_SHARE = 0.1  # where no prediction says what is in memory
 # The job may be slow, have more RAM to itself, never reload or save, or have a loop that a trial can't follow.
 _NOT_CERTAIN = ("timeout", "killed", "reload", "unsaved", "no-step")
 _FIXES = {
@@ -130,11 +130,11 @@ def rehearsed_memory(facts: Facts) -> Iterator[Finding]:
     free, context = gpus[0].free_mib, context_mib(gpus[0])
     if rehearsal.memory:
         peak = rehearsal.memory.peak_allocated_mib
-        if peak * (1 + _FRAGMENTATION) + context <= free:
+        if peak * (1 + FRAGMENTATION_SHARE) + context <= free:
             return
         message = f"By the rehearsal the job needs {(peak + context) / 1024:.1f} GiB before any fragmentation"
-        is_over = peak * (1 - _EXTRAPOLATION_ERROR) + context > free
-        in_loading = rehearsal.memory.load_peak_mib * (1 - _EXTRAPOLATION_ERROR) + context > free
+        is_over = peak * (1 - EXTRAPOLATION_ERROR) + context > free
+        in_loading = rehearsal.memory.load_peak_mib * (1 - EXTRAPOLATION_ERROR) + context > free
     else:
         message = (
             f"The {rehearsal.noun} ran out of GPU memory at its {rehearsal.overflowed_in} stage, with only a few layers"

@@ -119,6 +119,13 @@ def reward_models(name: str, is_model: Callable[[str], bool] = lambda word: True
     return Key(name, read=read)
 
 
+def read_rank_or_zero(reading: Reading, key: str) -> None:
+    """Read a rank of LoRA, where 0 stands for no adapters."""
+    if reading.exceeds(key, 0):
+        reading.decide("method", "lora", key)
+        reading.take("lora_rank", key)
+
+
 def not_modelled(feature: str, *names: str, only_saves: bool = False, saves_from: SavesFrom = "loading") -> list[Key]:
     """Return the rows for a feature that isn't modelled. By default it may change memory either way, from the start."""
 

@@ -227,13 +227,13 @@ def _deepseek(config: Config, fields: Fields) -> None:
         )
 
 
-def _section(config: Config, key: str) -> Config:
+def section_of(config: Config, key: str) -> Config:
     section = config.get(key)
     return section if isinstance(section, dict) else {}
 
 
 def _vision_layers(config: Config, fields: Fields, usual: Config | None = None) -> Config:
-    vision = {**(usual or {}), **_section(config, "vision_config")}
+    vision = {**(usual or {}), **section_of(config, "vision_config")}
     for key in ("patch_size", "image_size"):  # InternVL gives both sides
         if isinstance(vision.get(key), list):
             vision[key] = next(iter(vision[key]), None)
@@ -301,7 +301,7 @@ def _qwen3_vl(config: Config, fields: Fields) -> None:
 def _composite(config: Config) -> Shape | None:
     """The shape of a model that puts a tower in front of any text model, or None for a tower of another make."""
     name, usual_text = _COMPOSITES[config["model_type"]]
-    text = {"model_type": usual_text, **_section(config, "text_config")}
+    text = {"model_type": usual_text, **section_of(config, "text_config")}
     if str(text["model_type"]) in _COMPOSITES or not _has_usual_tower(config, name):
         return None
     left_out = _LEFT_OUT.get(str(text["model_type"]), {})
@@ -322,7 +322,7 @@ def _composite(config: Config) -> Shape | None:
 
 
 def _has_usual_tower(config: Config, name: str) -> bool:
-    vision = _section(config, "vision_config")
+    vision = section_of(config, "vision_config")
     if name == "intern":
         return not vision.get("use_qk_norm") and config.get("downsample_ratio", 0.5) == 0.5
     tower = TOWERS[name]

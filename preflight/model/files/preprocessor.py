@@ -8,6 +8,7 @@ from typing import Any, Mapping
 
 from preflight.base.errors import InputError
 from preflight.base.files import read_json_object
+from preflight.model.architecture.config import section_of
 from preflight.model.record import ImageLimits
 
 _LARGEST_COUNT = 2**40
@@ -17,8 +18,8 @@ _MOST_TILES = 256
 def read_image_limits(folder: str) -> ImageLimits:
     """The limits in the folder's files. transformers 5 saves them as a section of the processor's own config."""
     nested, own = (os.path.join(folder, f"{name}_config.json") for name in ("processor", "preprocessor"))
-    config = _section(_content(nested), "image_processor") or _content(own)
-    size = _section(config, "size")  # older files have one number there
+    config = section_of(_content(nested), "image_processor") or _content(own)
+    size = section_of(config, "size")  # older files have one number there
     # For Qwen, the two `edge` keys count pixels.
     return ImageLimits(
         least_pixels=_count(config.get("min_pixels"), size.get("shortest_edge"), size.get("min_pixels")),
@@ -34,11 +35,6 @@ def _content(path: str) -> Mapping[str, Any]:
     with suppress(InputError):
         return read_json_object(path) if os.path.isfile(path) else {}
     return {}
-
-
-def _section(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    section = config.get(key)
-    return section if isinstance(section, dict) else {}
 
 
 def _count(*values: Any) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from preflight.job.formats.keys import Key, Situation, harmless, plain, switch
+from preflight.job.formats.keys import Key, Situation, harmless, plain, read_rank_or_zero, switch
 from preflight.job.formats.reading import Reading
 from preflight.job.record import ALL_LINEAR
 from preflight.job.values import number_in
@@ -73,12 +73,6 @@ def _read_task(reading: Reading, key: str) -> None:
         reading.decide("objective", _TASK_BY_ESTIMATOR.get(reading.word(key), "other"), key)
 
 
-def _read_rank(reading: Reading, key: str) -> None:
-    if reading.exceeds(key, 0):
-        reading.decide("method", "lora", key)
-        reading.take("lora_rank", key)
-
-
 def _read_lengths(reading: Reading, key: str) -> None:
     total = sum(number_in(reading.get(name) or _PART_LENGTH) for name in ("prompt_max_len", "generate_max_len"))
     if reading.get(key) is not None and 0 < total <= 2**24:
@@ -102,7 +96,7 @@ def _length(situation: Situation) -> int:
 _READ = (
     plain("pretrain", "model"),
     Key("advantage_estimator", "objective", _read_task, default="ppo"),
-    Key("lora_rank", "method", _read_rank, default="full"),
+    Key("lora_rank", "method", read_rank_or_zero, default="full"),
     plain("lora_dropout", "lora_dropout", 0.0),
     plain("target_modules", "lora_targets", (ALL_LINEAR,)),
     switch("load_in_4bit", "quant", "4bit")._replace(default="none"),

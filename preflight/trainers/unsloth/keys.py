@@ -5,7 +5,6 @@ from __future__ import annotations
 from preflight.job.formats.keys import (
     Key,
     Situation,
-    Written,
     adds_memory,
     harmless,
     implied,
@@ -25,10 +24,6 @@ DEFAULT_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj
 def _own(name: str, setting: str, default: object = None) -> Key:
     """Return the row for a keyword of one of its own calls, which only a script's reader sees."""
     return Key(name, setting, write=lambda value: {name: value}, default=default)
-
-
-def _write_quant(quant: str) -> Written:
-    return {"load_in_4bit": quant == "4bit", "load_in_8bit": quant == "8bit"}
 
 
 def _quant(situation: Situation) -> str:
@@ -72,7 +67,7 @@ def overrule(situation: Situation) -> Layer:
 KEYS = (
     *(row._replace(default=None) for row in trl.SPEC.keys),
     Key("full_finetuning", "method", write=lambda method: {"full_finetuning": method == "full"}, default="lora"),
-    Key("load_in_4bit", "quant", write=_write_quant, default=_quant),
+    Key("load_in_4bit", "quant", write=training_arguments.write_load_in, default=_quant),
     implied("dtype", lambda situation: situation.card_half, "dtype"),
     implied("compute_dtype", _precision, "dtype"),
     implied("double_quant", True, "load_in_4bit"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from preflight.base.gaps import RUN_IT, unread
-from preflight.job.formats.keys import Key, harmless, implied, plain
+from preflight.job.formats.keys import Key, harmless, implied, plain, read_rank_or_zero
 from preflight.job.formats.reading import Reading, plain_word
 from preflight.job.record import ALL_LINEAR
 from preflight.job.values import number_in
@@ -62,12 +62,6 @@ def _read_distillation(reading: Reading, key: str) -> None:
         reading.decide("objective", "distill", key)
 
 
-def _read_rank(reading: Reading, key: str) -> None:
-    if reading.exceeds(key, 0):
-        reading.decide("method", "lora", key)
-        reading.take("lora_rank", key)
-
-
 def _read_adapter(reading: Reading, key: str) -> None:
     if reading.is_set(key):
         reading.decide("method", "lora", key)
@@ -91,8 +85,8 @@ def _read_length(reading: Reading, key: str) -> None:
 def _model_keys(section: str) -> tuple[Key, ...]:
     return (
         Key(f"{section}.path", "model", _read_model),
-        Key(f"{section}.lora_rank", "method", _read_rank),
-        Key(f"{section}.lora.rank", "method", _read_rank),
+        Key(f"{section}.lora_rank", "method", read_rank_or_zero),
+        Key(f"{section}.lora.rank", "method", read_rank_or_zero),
         Key(f"{section}.lora_adapter_path", "method", _read_adapter),
         Key(f"{section}.target_modules", "lora_targets", _read_targets, default=(ALL_LINEAR,)),
         plain(f"{section}.enable_gradient_checkpointing", "gradient_checkpointing", True),

@@ -60,39 +60,3 @@ for step, batch in zip(range({steps}), loader):
     optimizer.step()
     optimizer.zero_grad()
 """
-
-
-def classifier(batch: int, length: int, dtype: str = "float32", lora: str = "", **settings: Any) -> str:
-    """Return a script that classifies texts. `lora` is the arguments of a LoraConfig, if it has adapters."""
-    adapt = f'model = get_peft_model(model, LoraConfig(task_type="SEQ_CLS", {lora}))\n' if lora else ""
-    return f"""
-import torch
-from datasets import load_dataset
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, DataCollatorWithPadding
-from transformers import Trainer, TrainingArguments
-{"from peft import LoraConfig, get_peft_model" if lora else ""}
-tokenizer = AutoTokenizer.from_pretrained(MODEL)
-model = AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=2, dtype=torch.{dtype})
-model.config.pad_token_id = tokenizer.pad_token_id
-{adapt}rows = load_dataset("json", data_files="data/train.jsonl", split="train")
-rows = rows.map(lambda row: tokenizer(row["text"], truncation=True, max_length={length}))
-args = TrainingArguments({_arguments(batch, settings)})
-Trainer(model=model, args=args, train_dataset=rows, data_collator=DataCollatorWithPadding(tokenizer)).train()
-"""
-
-
-def without_reference(kind: str, batch: int, lora: str = "", **settings: Any) -> str:
-    """Return a script for one of TRL's trainers that have no command: ORPO or CPO."""
-    return f"""
-import torch
-from datasets import load_dataset
-from transformers import AutoModelForCausalLM, AutoTokenizer
-from trl.experimental.{kind.lower()} import {kind}Config, {kind}Trainer
-{"from peft import LoraConfig" if lora else ""}
-tokenizer = AutoTokenizer.from_pretrained(MODEL)
-model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.bfloat16)
-rows = load_dataset("json", data_files="data/train.jsonl", split="train")
-args = {kind}Config({_arguments(batch, settings)})
-adapters = {f'LoraConfig(task_type="CAUSAL_LM", {lora})' if lora else None}
-{kind}Trainer(model=model, args=args, train_dataset=rows, processing_class=tokenizer, peft_config=adapters).train()
-"""
